@@ -1,0 +1,37 @@
+// A stream-ordered pool: a cache of freed blocks, by stream and size, over the back end's arena.
+#ifndef PL_CORE_POOL_H
+#define PL_CORE_POOL_H
+
+#include "core/resource.h"
+
+typedef struct {
+  pl_resource resource;
+  pl_pool *pool;
+  uintptr_t address;
+  size_t size;  // rounded up
+  size_t requested;
+  pl_list bucket;
+} pl_block;
+
+typedef struct {
+  size_t allocated, peak, reserved;
+} pl_pool_usage;
+
+typedef struct {
+  uintptr_t address;
+  size_t size;
+} pl_extent;
+
+// `max_size` is SIZE_MAX for no limit. Without an initial size the back end is not called yet.
+pl_status pl_pool_create(pl_device *device, size_t initial_size, size_t max_size, pl_pool **pool);
+// The pool goes when its last block does.
+void pl_pool_drop(pl_pool *pool);
+
+// `size` is above 0. The block is given back by releasing its resource.
+pl_status pl_pool_allocate(pl_pool *pool, pl_stream *stream, size_t size, pl_block **block);
+pl_status pl_pool_trim(pl_pool *pool);
+pl_status pl_pool_measure(pl_pool *pool, pl_pool_usage *usage);
+// The caller frees `*extents`.
+pl_status pl_pool_list_outstanding(pl_pool *pool, pl_extent **extents, size_t *count);
+
+#endif

@@ -1,0 +1,42 @@
+// Locks, time, and how native code gives way to the interpreter without knowing it.
+//
+// Code calls pl_may_block() before anything that can wait, which gives up the GIL for the rest of the
+// call from Python. The GIL comes back only after that call, so nobody waits for it while holding a lock.
+#ifndef PL_CORE_THREAD_H
+#define PL_CORE_THREAD_H
+
+#include <pthread.h>
+
+#include "core/status.h"
+
+// Set once by the layer above. Each does nothing on a thread that is not in a call from it.
+typedef struct {
+  void (*may_block)(void);
+  bool (*interrupted)(void);  // runs signal handlers: call with no lock held
+} pl_embedder;
+extern pl_embedder pl_interpreter;
+
+static inline void pl_may_block(void) { pl_interpreter.may_block(); }
+static inline pl_status pl_check_signals(void) {
+  return pl_interpreter.interrupted() ? PL_INTERRUPTED : PL_OK;
+}
+
+// How long a wait may last before it looks at signals again.
+#define PL_WAIT_SLICE_NS 20000000
+
+typedef pthread_mutex_t pl_mutex;
+
+static inline void pl_mutex_init(pl_mutex *mutex) { *mutex = (pl_mutex)PTHREAD_MUTEX_INITIALIZER; }
+static inline bool pl_try_lock(pl_mutex *mutex) { return pthread_mutex_trylock(mutex) == 0; }
+static inline void pl_unlock(pl_mutex *mutex) { pthread_mutex_unlock(mutex); }
+static inline void pl_lock(pl_mutex *mutex) {
+  if (PL_LIKELY(pl_try_lock(mutex))) return;
+  pl_may_block();
+  pthread_mutex_lock(mutex);
+}
+
+uint64_t pl_now_ns(void);
+// The processors that this process may run on.
+unsigned pl_processor_count(void);
+
+#endif

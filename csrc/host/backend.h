@@ -1,0 +1,10 @@
+// The host device: streams and kernels on the CPU.
+#ifndef PL_HOST_BACKEND_H
+#define PL_HOST_BACKEND_H
+
+#include "core/device.h"
+
+// The one host device, made at the first call. Its threads start with its first work.
+pl_status pl_host_device(pl_device **device);
+
+#endif

@@ -1,0 +1,18 @@
+// What argument packing asks of TMA descriptors.
+#ifndef PY_DESCRIPTOR_H
+#define PY_DESCRIPTOR_H
+
+#include "python/call.h"
+
+enum { PY_DESCRIPTOR_BYTES = 128 };
+
+extern PyTypeObject *py_tensor_map_type, *py_tensor_map_spec_type;
+
+// Both write a parameter of `size` bytes at `target`, which may be unaligned: the descriptor itself for
+// 128, and the address of a copy in device memory for 8. The call then uses the array behind it.
+int py_tensor_map_pack(py_call *call, PyObject *map, void *target, size_t size);
+// `source` is the argument in the descriptor's place, or -1 where it is derived from the others.
+int py_tensor_map_spec_pack(py_call *call, PyObject *spec, PyObject *const *args, Py_ssize_t count,
+                            Py_ssize_t source, void *target, size_t size);
+
+#endif

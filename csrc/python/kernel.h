@@ -1,0 +1,44 @@
+// Kernel and Launch: a loaded kernel with its plan, and the same with a configuration.
+#ifndef PY_KERNEL_H
+#define PY_KERNEL_H
+
+#include "python/call.h"
+
+typedef struct py_plan py_plan;
+
+typedef struct {
+  PyObject_HEAD
+  vectorcallfunc vectorcall;
+  pl_kernel *kernel;  // the object has a reference to its module
+  py_plan *plan;
+  PyObject *name, *params;
+  PyObject *module;  // the Module that it came from, or None
+  PyObject *weak_references;
+} py_kernel;
+
+// The keywords of a launch. A grid or block that waits for the call is all zeros, with its flag false.
+typedef struct {
+  pl_config config;
+  bool has_grid, has_block;
+  PyObject *stream;  // or NULL; a Launch has a reference, and anyone else borrows it
+} py_options;
+
+typedef struct {
+  PyObject_HEAD
+  vectorcallfunc vectorcall;
+  py_kernel *kernel;
+  py_options options;  // prepared, as far as they go
+  PyObject *weak_references;
+} py_launch;
+
+extern PyTypeObject *py_kernel_type, *py_launch_type;
+
+// Reads an int or up to three into `dims`. `what` is "grid", "block" or "cluster".
+int py_read_dims(PyObject *value, const char *what, uint32_t dims[3]);
+
+// Packs `args` by the kernel's plan and submits the launch, within a call on the kernel's device.
+// `config` is complete and has passed pl_config_prepare. An empty grid only checks the arguments.
+int py_kernel_launch(py_kernel *kernel, py_call *call, const pl_config *config, PyObject *const *args,
+                     Py_ssize_t count);
+
+#endif

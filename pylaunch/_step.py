@@ -1,0 +1,57 @@
+"""The entries of a kernel's plan, which the extension follows at every launch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from pylaunch._core import TensorMapSpec
+
+Kind = Literal[
+    "bool",
+    "signed",
+    "unsigned",
+    "integer",  # of unknown sign, so it takes both ranges
+    "f16",
+    "bf16",
+    "bf16_truncated",  # as Triton converts it
+    "f32",
+    "f64",
+    "c64",
+    "c128",
+    "pointer",  # with no dtype it also takes a TensorMap
+    "word",  # PTX's .u64: an integer of either sign, or what an untyped pointer takes
+    "struct",  # with 128 bytes it also takes a TensorMap
+    "opaque",  # only the size is known
+]
+
+
+class Step(NamedTuple):
+    """Converts one argument, or one field of a tuple, into its place among the parameters.
+
+    Bytes that no step writes are zero, and arguments that no step reads are ignored.
+    """
+
+    kind: Kind
+    source: int
+    """The position among the call's arguments or in the enclosing tuple; -1 for a derived descriptor."""
+    offset: int
+    """From the start of the parameters, for fields too."""
+    size: int
+    label: str
+    """The type as errors name it: ``axpy: argument 3 (int32): ...``."""
+    dtype: np.dtype[Any] | None = None
+    """The elements that a pointer takes, or None for any."""
+    alignment: int = 1
+    """What a pointer's address must be a multiple of."""
+    writable: bool = False
+    """Whether the pointer is known not to be const."""
+    fields: tuple[Step, ...] | None = None
+    """One step for each item of a struct that is passed as a tuple."""
+    check: Callable[[object], None] | None = None
+    """Raises TypeError for a record or ctypes structure of the right size whose fields are not the struct's."""
+    spec: TensorMapSpec | None = None
+    """Builds the descriptor that this parameter gets."""
