@@ -4,6 +4,8 @@
 
 #include "python/call.h"
 
+#include "core/tensor_map.h"
+
 enum { PY_DESCRIPTOR_BYTES = 128 };
 
 extern PyTypeObject *py_tensor_map_type, *py_tensor_map_spec_type;
@@ -14,5 +16,7 @@ int py_tensor_map_pack(py_call *call, PyObject *map, void *target, size_t size);
 // `source` is the argument in the descriptor's place, or -1 where it is derived from the others.
 int py_tensor_map_spec_pack(py_call *call, PyObject *spec, PyObject *const *args, Py_ssize_t count,
                             Py_ssize_t source, void *target, size_t size);
+// The same for a map that the caller filled in, over an array that it read with py_call_read_array.
+int py_tensor_map_pack_fields(py_call *call, const pl_tensor_map *map, void *target, size_t size);
 
 #endif
