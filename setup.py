@@ -1,0 +1,57 @@
+"""Builds the extension; everything else is in pyproject.toml. CFLAGS and LDFLAGS have the last word."""
+
+import os
+import runpy
+import shlex
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+# TLS descriptors (-mtls-dialect=gnu2) are left out on purpose: before glibc 2.40 they clobber vector
+# registers at a thread's first access.
+CODE_FLAGS = ["-O2", "-g1", "-flto=auto", "-fno-plt", "-fvisibility=hidden", "-pthread"]
+LANGUAGE_FLAGS = ["-std=c11", "-D_GNU_SOURCE"]
+WARNING_FLAGS = ["-Wall", "-Wextra", "-Wno-unused-parameter", "-Wno-missing-field-initializers"]
+
+
+def files(*patterns):
+    return sorted(str(path) for pattern in patterns for path in Path().glob(pattern))
+
+
+def user_flags(variable):
+    return shlex.split(os.environ.get(variable, ""))
+
+
+class BuildExtension(build_ext):
+    """Looks for the headers only when it compiles, and compiles the files in parallel."""
+
+    def build_extension(self, extension):
+        cuda_include_dir = runpy.run_path("tools/toolchain.py")["cuda_include_dir"]
+        extension.extra_compile_args += ["-isystem", numpy.get_include(), f"-I{cuda_include_dir()}"]
+        compile_serially = self.compiler.compile
+
+        def compile_in_parallel(sources, **options):
+            with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+                return list(pool.map(lambda source: compile_serially([source], **options)[0], sources))
+
+        self.compiler.compile = compile_in_parallel
+        super().build_extension(extension)
+
+
+setup(
+    cmdclass={"build_ext": BuildExtension},
+    ext_modules=[
+        Extension(
+            "pylaunch._core",
+            sources=files("csrc/*/*.c"),
+            depends=files("csrc/*/*.h", "pylaunch/include/**/*.h", "setup.py"),
+            include_dirs=["csrc", "pylaunch/include"],
+            libraries=["dl", "m"],
+            extra_compile_args=LANGUAGE_FLAGS + WARNING_FLAGS + CODE_FLAGS + user_flags("CFLAGS"),
+            extra_link_args=CODE_FLAGS + user_flags("LDFLAGS"),
+        )
+    ],
+)
