@@ -1,0 +1,36 @@
+"""Runs the suite on our own pytest plugin, on every device there is, with a compile cache of its own."""
+
+import importlib.metadata
+import importlib.util
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+
+# Last on the path, so that an installed pylaunch is tested in preference to an unbuilt checkout.
+sys.path.append(str(ROOT))
+pytest.register_assert_rewrite("support")
+
+# Subprocesses must find the same package and plugin, from whatever folder they run in.
+if Path(importlib.util.find_spec("pylaunch").submodule_search_locations[0]).resolve().parent == ROOT:
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+if importlib.util.find_spec("pytest_pylaunch") and not importlib.metadata.entry_points(
+    group="pytest11", name="pylaunch"
+):
+    pytest_plugins = ["pytest_pylaunch"]
+    os.environ["PYTEST_PLUGINS"] = "pytest_pylaunch"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    # Workers and subprocesses inherit the folder. Naming one keeps compiled kernels from run to run.
+    if "PYLAUNCH_CACHE_DIR" not in os.environ:
+        cache = tempfile.TemporaryDirectory(prefix="pylaunch-cache-")
+        config.add_cleanup(cache.cleanup)
+        os.environ["PYLAUNCH_CACHE_DIR"] = cache.name
+    if hasattr(config.option, "pl_device") and not config.option.pl_device:
+        config.option.pl_device = "all"
