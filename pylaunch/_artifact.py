@@ -1,0 +1,49 @@
+"""What a compiler is asked for and what it makes, the same for NVRTC, the host's compiler and the cache."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+INCLUDE_DIR = os.path.join(os.path.dirname(os.path.abspath(__file__)), "include")
+"""The headers that kernels find without flags."""
+
+
+class Request(NamedTuple):
+    """The checked arguments of ``compile``."""
+
+    source: str
+    """With no byte order mark, no NUL, and only LF at the ends of lines."""
+    filename: str
+    """What diagnostics call the source: its absolute path, or ``<source>``."""
+    arch: str
+    """``sm_90a`` and the like, or ``host``."""
+    options: tuple[str, ...]
+    """In NVRTC's spelling, except those that became `defines` and `include_dirs`."""
+    defines: tuple[str, ...]
+    """Each ``NAME`` or ``NAME=value``."""
+    include_dirs: tuple[str, ...]
+    """Absolute, in the order of search; the source file's own folder comes first."""
+    names: tuple[str, ...]
+    """The instances of kernel templates to make."""
+
+
+class CompiledKernel(NamedTuple):
+    name: str
+    """As the user writes it: ``axpy``, ``blas::axpy``, ``scale<float>``."""
+    symbol: str
+    """As the loader knows it."""
+    probe: str | None
+    """The symbol that spells the parameters' types (see `_probe`), if the compiler could be asked."""
+
+
+class Artifact(NamedTuple):
+    """Compiled code that no device has loaded yet."""
+
+    image: bytes
+    log: str
+    kernels: tuple[CompiledKernel, ...]
+    variables: dict[str, str]
+    """The symbols of the ``__device__`` and ``__constant__`` variables, by name."""
+    headers: tuple[str, ...]
+    """The absolute path of every file that was included."""

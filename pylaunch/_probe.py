@@ -1,0 +1,24 @@
+"""Asks a C++ compiler for kernels' parameter types, through <pylaunch/probe.h>.
+
+Each kernel gets an instance of a variable template, whose mangled name holds the answer.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+HEADER = "pylaunch/probe.h"
+
+_PROBE_SYMBOL = re.compile(r"14pylaunch_probe5probeILi(\d{1,9})E")
+
+
+def probe_variable(index: int, kernel_address: str) -> str:
+    """Return the C++ name of the probe for the kernel at an expression such as ``&scale<float>``."""
+    signature = f"pylaunch_probe::signature_of<decltype({kernel_address})>::type"
+    return f"pylaunch_probe::probe<{index}, {signature}>"
+
+
+def find_probes(symbols: Iterable[str]) -> dict[int, str]:
+    """Pick the probes out of an image's symbols, by their index."""
+    return {int(match[1]): symbol for symbol in symbols if (match := _PROBE_SYMBOL.search(symbol))}
