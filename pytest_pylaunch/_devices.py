@@ -1,0 +1,116 @@
+"""Which devices a run uses, and which of them each test gets."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    import pylaunch as pl
+
+
+class Selection:
+    """The devices that ``--pl-device`` names. pylaunch is imported only once someone asks for them."""
+
+    def __init__(self, option: str | None, xdist_worker: str | None) -> None:
+        self._option = option
+        self._xdist_worker = xdist_worker
+
+    @cached_property
+    def devices(self) -> dict[str, pl.Device]:
+        """By the names in test ids, on which all of xdist's workers must agree."""
+        import pylaunch as pl
+
+        try:
+            if self._option is None:
+                return self._default()
+            found: dict[str, pl.Device] = {}
+            for name in self._option.split(","):
+                found |= self._named(name.strip())
+            return found
+        except (pl.Error, ValueError) as error:
+            asked = "the current device" if self._option is None else f"--pl-device={self._option}"
+            raise pytest.UsageError(f"{asked}: {error}") from None
+
+    def _default(self) -> dict[str, pl.Device]:
+        import pylaunch as pl
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the header says that there is no GPU, and why
+            device = pl.Device()
+        if device.kind == "cuda" and not os.environ.get("PYLAUNCH_DEVICE"):
+            return self._named("cuda")
+        return {label(device): device}
+
+    def _named(self, name: str) -> dict[str, pl.Device]:
+        import pylaunch as pl
+
+        if name == "all":
+            return {label(device): device for device in (pl.Device("host"), *_gpus())}
+        if name == "cuda" and self._xdist_worker and len(gpus := _gpus()) > 1:
+            return {name: gpus[int(self._xdist_worker.removeprefix("gw")) % len(gpus)]}
+        device = pl.Device("cuda:0" if name == "cuda" else int(name) if name.isdecimal() else name)
+        return {label(device): device}
+
+    def device_for(self, item: pytest.Item) -> pl.Device:
+        """A test that is not repeated for each device gets the first that suits it."""
+        callspec = getattr(item, "callspec", None)
+        if callspec and "pl_device" in callspec.params:
+            name = callspec.params["pl_device"]
+            return self.devices.get(name) or next(iter(self._named(name).values()))
+        return min(self.devices.values(), key=lambda device: unmet_need(item, device) is not None)
+
+    def header(self) -> str:
+        from pylaunch import _core
+
+        names = ", ".join(f"{label(device)} ({_model(device)})" for device in self.devices.values())
+        if self._option is not None and all(name.strip() == "host" for name in self._option.split(",")):
+            return f"pylaunch: {names}; CUDA driver not opened"
+        version, _, _, why_no_gpu = _core.driver_info()
+        driver = f"CUDA driver {version // 1000}.{version % 1000 // 10}" if version else "no CUDA driver"
+        return f"pylaunch: {names}; {driver}" + (f" ({why_no_gpu})" if why_no_gpu else "")
+
+
+def _gpus() -> list[pl.Device]:
+    import pylaunch as pl
+
+    return [device for device in pl.devices() if device.kind == "cuda"]
+
+
+def _model(device: pl.Device) -> str:
+    if device.kind == "host":
+        return device.name
+    return "{}, compute capability {}.{}".format(device.name, *device.compute_capability)
+
+
+def label(device: pl.Device) -> str:
+    return "host" if device.kind == "host" else f"{device.kind}:{device.index}"
+
+
+def unmet_need(item: pytest.Item, device: pl.Device) -> str | None:
+    """Why the test's ``pl_gpu`` markers rule the device out, if they do."""
+    needs = [_minimum_capability(item, marker) for marker in item.iter_markers("pl_gpu")]
+    if not needs:
+        return None
+    wanted = max(needs)
+    need = "needs a GPU" + (" of compute capability {}.{} or later".format(*wanted) if any(wanted) else "")
+    if device.kind == "host":
+        return f"{need}, and the device is host"
+    if device.compute_capability < wanted:
+        return "{}, and {} has {}.{}".format(need, label(device), *device.compute_capability)
+    return None
+
+
+def _minimum_capability(item: pytest.Item, marker: pytest.Mark) -> tuple[int, int]:
+    match marker.args, marker.kwargs:
+        case (), {"min_cc": (int(major), int(minor)), **rest} if not rest:
+            return major, minor
+        case ((int(major), int(minor)),), {**rest} if not rest:
+            return major, minor
+        case (), {**rest} if not rest:
+            return 0, 0
+    raise pytest.UsageError(f"{item.nodeid}: pl_gpu takes only min_cc=(major, minor), such as (9, 0)")
