@@ -7,4 +7,7 @@
 // The one host device, made at the first call. Its threads start with its first work.
 pl_status pl_host_device(pl_device **device);
 
+// The same, for the back end's own threads.
+extern pl_device pl_host;
+
 #endif

@@ -1,0 +1,122 @@
+#include "host/launch.h"
+
+#include <stdio.h>
+#include <stdio_ext.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "host/backend.h"
+#include "host/capture.h"
+#include "host/parallel.h"
+#include "pylaunch/host/abi.h"
+
+enum { PARAM_ALIGNMENT = 128, MESSAGE_BYTES = 768 };
+
+typedef void block_function(const void *params, int32_t x, int32_t y, int32_t z);
+
+typedef struct {
+  pl_host_task task;
+  const pl_kernel *kernel;
+  pl_host_launch launch;
+  char storage[];  // the parameters, at the first aligned address
+} launch_task;
+
+// Changed under the state lock.
+static struct {
+  _Atomic pl_host_outcome outcome;
+  char message[sizeof((pl_error){0}.message)];
+} fault;
+
+static void note_fault(pl_host_outcome outcome, const pl_kernel *kernel, const char *message) {
+  pl_host_lock(&pl_host_state_lock);
+  if (pl_load(fault.outcome) == PL_HOST_OK) {
+    snprintf(fault.message, sizeof fault.message, "%.200s: %s", kernel->name, message);
+    pl_store(fault.outcome, outcome);
+  }
+  pl_unlock(&pl_host_state_lock);
+}
+
+static pl_status report(pl_host_outcome outcome, const char *message) {
+  switch (outcome) {
+    case PL_HOST_OK:
+      return PL_OK;
+    case PL_HOST_ASSERT:
+      return pl_fail_device(710, "CUDA_ERROR_ASSERT", false, "%s", message);
+    case PL_HOST_UNSUPPORTED:
+      return pl_fail(PL_UNSUPPORTED, "%s", message);
+    case PL_HOST_NO_MEMORY:
+      return pl_fail(PL_NO_MEMORY, "%s", message);
+    default:
+      return pl_fail_device(719, "CUDA_ERROR_LAUNCH_FAILED", false, "%s", message);
+  }
+}
+
+pl_status pl_host_take_fault(pl_device *device) {
+  if (PL_LIKELY(pl_load(fault.outcome) == PL_HOST_OK)) return PL_OK;
+  pl_host_lock(&pl_host_state_lock);
+  pl_status status = report(atomic_exchange(&fault.outcome, PL_HOST_OK), fault.message);
+  pl_unlock(&pl_host_state_lock);
+  return status;
+}
+
+void pl_host_fault_reset_after_fork(void) { pl_store(fault.outcome, PL_HOST_OK); }
+
+// Once the process is ending, a block function and its data may be freed at any moment.
+static bool is_abandoned(void) { return pl_load(pl_host.lost) != NULL; }
+
+static bool run_compiled_blocks(void *context, uint64_t first, uint64_t count) {
+  const launch_task *self = context;
+  const pl_host_kernel *record = self->kernel->state;
+  if (is_abandoned()) return false;
+  char message[MESSAGE_BYTES];
+  message[0] = '\0';
+  pl_host_outcome outcome = record->run(&self->launch, first, count, message, sizeof message);
+  if (outcome != PL_HOST_OK) note_fault(outcome, self->kernel, message);
+  return outcome == PL_HOST_OK;
+}
+
+static bool run_native_blocks(void *context, uint64_t first, uint64_t count) {
+  const launch_task *self = context;
+  block_function *function = (block_function *)self->kernel->handle;
+  const void *params = self->launch.params;
+  uint32_t width = self->launch.grid[0], height = self->launch.grid[1];
+  uint64_t row = first / width;
+  uint32_t x = (uint32_t)(first % width), y = (uint32_t)(row % height), z = (uint32_t)(row / height);
+  for (; count; count--) {
+    if (PL_UNLIKELY(is_abandoned())) return false;
+    function(params, (int32_t)x, (int32_t)y, (int32_t)z);
+    if (++x < width) continue;
+    x = 0;
+    if (++y < height) continue;
+    y = 0;
+    z++;
+  }
+  return true;
+}
+
+static void run_grid(const pl_host_task *task) {
+  if (is_abandoned()) return;
+  const launch_task *self = (const launch_task *)task;
+  const uint32_t *grid = self->launch.grid;
+  pl_host_parallel_for((uint64_t)grid[0] * grid[1] * grid[2], 1,
+                       self->kernel->state ? run_compiled_blocks : run_native_blocks, (void *)self);
+  // As on a GPU, whoever has waited for the kernel sees what it printed.
+  if (__fpending(stdout)) fflush(stdout);
+}
+
+pl_status pl_host_launch_grid(pl_device *device, pl_native_stream *stream, const pl_launch *launch) {
+  if (pl_config_is_empty(&launch->config)) return PL_OK;
+  // Whole units, since a block function may read its parameters as a struct with padding at the end.
+  size_t units = (launch->param_bytes + PARAM_ALIGNMENT - 1) / PARAM_ALIGNMENT;
+  launch_task *self = malloc(sizeof *self + (units + 1) * PARAM_ALIGNMENT);
+  if (!self) return pl_fail_malloc();
+  char *params = self->storage + -(uintptr_t)self->storage % PARAM_ALIGNMENT;
+  if (launch->param_bytes) memcpy(params, launch->params, launch->param_bytes);
+  self->task.run = run_grid;
+  self->kernel = launch->kernel;
+  self->launch.params = params;
+  self->launch.shared = launch->config.shared;
+  memcpy(self->launch.grid, launch->config.grid, sizeof self->launch.grid);
+  memcpy(self->launch.block, launch->config.block, sizeof self->launch.block);
+  return pl_host_submit(stream, &self->task);
+}

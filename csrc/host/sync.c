@@ -1,0 +1,78 @@
+#include "host/sync.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "host/backend.h"
+
+enum { SPIN_NS = 50000, SPINS_PER_CLOCK_READ = 16, LOCK_ATTEMPTS = 64, NS_PER_SECOND = 1000000000 };
+
+pl_mutex pl_host_state_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void relax(void) {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("yield");
+#endif
+}
+
+void pl_host_lock(pl_mutex *mutex) {
+  for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++) {
+    if (pl_try_lock(mutex)) return;
+    relax();
+  }
+  pthread_mutex_lock(mutex);
+}
+
+bool pl_host_spin_until(_Atomic uint64_t *value, uint64_t target) {
+  if (pl_load(*value) >= target) return true;
+  if (pl_host.limits.multiprocessors == 1) return false;
+  uint64_t deadline = pl_now_ns() + SPIN_NS;
+  do {
+    for (int spin = 0; spin < SPINS_PER_CLOCK_READ; spin++) {
+      relax();
+      if (pl_load(*value) >= target) return true;
+    }
+  } while (pl_now_ns() < deadline);
+  return false;
+}
+
+void pl_host_counter_increment(pl_host_counter *counter) {
+  uint64_t value = atomic_fetch_add(&counter->value, 1) + 1;
+  uint64_t wake_at = atomic_load(&counter->wake_at);
+  if (!wake_at || value < wake_at) return;
+  // All sleepers wake, and those with a later target ask again.
+  atomic_store(&counter->wake_at, 0);
+  atomic_fetch_add(&counter->wakeups, 1);
+  syscall(SYS_futex, &counter->wakeups, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+static void ask_for_wakeup(pl_host_counter *counter, uint64_t target) {
+  uint64_t wake_at = atomic_load(&counter->wake_at);
+  while (!wake_at || target < wake_at) {
+    if (atomic_compare_exchange_weak(&counter->wake_at, &wake_at, target)) return;
+  }
+}
+
+bool pl_host_counter_await(pl_host_counter *counter, uint64_t target, uint64_t timeout_ns) {
+  if (pl_load(counter->value) >= target) return true;
+  if (!timeout_ns) return false;
+  uint64_t start = pl_now_ns();
+  if (pl_host_spin_until(&counter->value, target)) return true;
+  for (;;) {
+    uint32_t wakeups = atomic_load(&counter->wakeups);
+    ask_for_wakeup(counter, target);
+    if (atomic_load(&counter->value) >= target) return true;
+    uint64_t waited = pl_now_ns() - start;
+    if (waited >= timeout_ns) return false;
+    uint64_t left = timeout_ns - waited;
+    struct timespec timeout = {(time_t)(left / NS_PER_SECOND), (long)(left % NS_PER_SECOND)};
+    syscall(SYS_futex, &counter->wakeups, FUTEX_WAIT_PRIVATE, wakeups,
+            timeout_ns == PL_HOST_FOREVER ? NULL : &timeout, NULL, 0);
+    if (pl_load(counter->value) >= target) return true;
+  }
+}
