@@ -1,0 +1,225 @@
+// A strict stand-in for libcuda.so.1: two devices that keep the driver's rules and run no kernels.
+//
+// One lock guards everything. Handles and addresses are never used twice, so a stale one is always noticed.
+// What a correct program never does is a *violation*: the call fails, and the test is told why.
+#ifndef FAKE_H
+#define FAKE_H
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#pragma GCC visibility push(default)
+#include <cuda.h>
+#pragma GCC visibility pop
+
+#define EXPORT __attribute__((visibility("default")))
+
+enum { DEVICE_COUNT = 2, MAX_CAPTURE_STREAMS = 16, MAX_SHARED = 232448, MULTIPROCESSORS = 132 };
+enum { SLOT_BYTES = 256 };  // the room for each object that has a handle
+
+// driver.py mirrors this enum and the next two structs.
+typedef enum {
+  STREAM,
+  EVENT,
+  POOL,
+  DEVICE_MEMORY,
+  PINNED_MEMORY,
+  MODULE,
+  GRAPH,
+  GRAPH_EXEC,
+  USER_OBJECT,
+  CONTEXT,
+  FUNCTION,
+  GRAPH_NODE,
+  CAPTURE,
+  KIND_COUNT
+} Kind;
+
+typedef struct {
+  int version, device_count, capability;
+  bool instant;  // the calls on a launch's path return at once, unchecked and unrecorded
+  size_t memory;
+} Settings;
+
+typedef struct {
+  const char *kernel;
+  const char *params;
+  CUstream stream;
+  unsigned param_bytes, grid[3], block[3], cluster[3], shared;
+  int device;
+  bool cooperative, pdl, from_graph;
+} Launch;
+
+typedef struct CUctx_st Context;
+typedef struct CUstream_st Stream;
+typedef struct CUmod_st Module;
+typedef struct CUfunc_st Function;
+typedef struct CUgraph_st Graph;
+typedef struct Capture Capture;
+
+// The start of everything that has a handle.
+typedef struct {
+  Kind kind;
+  bool alive;
+  Context *context;
+} Object;
+
+struct CUctx_st {
+  Object object;
+  int device;
+  CUresult fault;
+  Stream *legacy;
+};
+
+typedef struct {
+  unsigned offset, size;
+} Param;
+
+struct CUfunc_st {
+  Object object;
+  char *name;
+  Param *params;
+  unsigned param_count, registers, static_shared, dynamic_shared, max_threads, cluster[3];
+  bool large_clusters;
+};
+
+typedef struct {
+  char *name;
+  CUdeviceptr address;
+  size_t size;
+} Variable;
+
+struct CUmod_st {
+  Object object;
+  Function **functions;
+  Variable *variables;
+  size_t function_count, variable_count;
+};
+
+// One piece of a stream's work.
+typedef struct Work {
+  enum { LAUNCH, COPY, FILL, FREE, WAIT, END_OF_GRAPH } kind;
+  struct Work *next;
+  Function *function;
+  Launch launch;  // owns its parameters
+  CUdeviceptr target, source;
+  size_t size;
+  unsigned value, unit;
+  Stream *other;
+  uint64_t number;
+  Graph *graph;
+} Work;
+
+// For each stream of a capture, how much of its work comes before some point.
+typedef struct {
+  uint32_t seen[MAX_CAPTURE_STREAMS];
+} Clock;
+
+struct CUstream_st {
+  Object object;
+  Stream *next;
+  bool blocking, held;
+  Work *first, *last;
+  uint64_t submitted, completed;
+  Capture *capture;
+  unsigned member;  // its place in the capture
+  Clock clock;
+};
+
+// Instantiated or not.
+struct CUgraph_st {
+  Object object;
+  Graph *origin;
+  Work *work;
+  CUuserObject *owned;
+  size_t work_count, owned_count, references;
+};
+
+extern EXPORT Settings fake_settings;
+
+#define TRY(call)              \
+  do {                         \
+    CUresult tried_ = (call);  \
+    if (tried_) return tried_; \
+  } while (0)
+
+#define REQUIRE(condition, result, ...)                      \
+  do {                                                       \
+    if (!(condition)) return violation(result, __VA_ARGS__); \
+  } while (0)
+
+// Grows an array by one element, and gives that element.
+#define APPEND(array, count) (*((array) = grow(array, count, sizeof *(array)), &(array)[(count)++]))
+
+// Holds the lock until the function returns.
+#define LOCK() __attribute__((cleanup(unlock), unused)) int locked_ = lock()
+// How every driver function begins: it is logged, and may be made to fail.
+#define ENTER() \
+  LOCK();       \
+  TRY(begin_call(__func__))
+// The same where a context must be current.
+#define ENTER_CONTEXT() \
+  ENTER();              \
+  TRY(check_current())
+
+// calls.c
+int lock(void);
+void unlock(int *unused);
+void wait_for_progress(void);
+void announce_progress(void);
+CUresult begin_call(const char *name);
+__attribute__((format(printf, 2, 3))) CUresult violation(CUresult result, const char *format, ...);
+void *grow(void *array, size_t count, size_t size);
+void *create(Kind kind, Context *context);
+void destroy(void *object);
+// Whether `handle` is a live object of that kind, whose context has had no fault.
+CUresult check(const void *handle, Kind kind);
+
+// device.c
+extern _Thread_local Context *current;
+CUresult check_current(void);
+
+// stream.c
+Stream *stream_create(Context *context, bool blocking);
+// Checks the handle, and replaces a default stream's by the stream itself.
+CUresult stream_resolve(Stream **stream);
+// Takes the work, and captures it, queues it or does it at once.
+CUresult stream_submit(Stream *stream, Work work);
+CUresult context_synchronize(Context *context);
+
+// capture.c
+CUresult capture_add(Stream *stream, Work work);
+CUresult capture_wait(Stream *stream, Capture *capture, const Clock *clock);
+// Invalidates the capture, as a violation.
+CUresult capture_break(Capture *capture, CUresult result, const char *why);
+// Refuses a call that the captures under way forbid on this thread.
+CUresult capture_check_unsafe_call(void);
+
+// graph.c
+Graph *graph_create(Kind kind);
+void graph_destroy(Graph *graph);
+void graph_release(Graph *graph);
+
+// launch.c
+CUresult launch_prepare(Function *function, Launch launch, void **params, void **extra, Work *work);
+void launch_record(Launch launch, Stream *stream);
+void launch_run(const Work *work);
+Work work_clone(Work work);
+
+// memory.c
+CUresult memory_allocate(Kind kind, CUmemoryPool pool, size_t size, CUdeviceptr *address);
+void memory_free(CUdeviceptr address);
+bool memory_was_freed(CUdeviceptr address);
+void memory_run(const Work *work);
+
+// module.c, and the readers of its images
+Function *module_add_function(Module *module, const char *name, size_t length);
+CUresult module_add_variable(Module *module, const char *name, size_t length, size_t size, void **memory);
+CUresult cubin_read(Module *module, const char *image);
+CUresult ptx_read(Module *module, const char *text);
+
+#endif

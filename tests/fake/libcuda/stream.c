@@ -1,0 +1,251 @@
+// Streams and events. Work is done as soon as it is queued, unless a test holds a stream that it depends on.
+#include <time.h>
+
+#include "fake.h"
+
+typedef struct CUevent_st {
+  Object object;
+  bool timing;
+  Stream *stream;  // of the latest record, or NULL
+  uint64_t number;
+  double milliseconds;
+  Capture *capture;
+  Clock clock;
+} Event;
+
+static Stream *streams;
+
+Stream *stream_create(Context *context, bool blocking) {
+  Stream *stream = create(STREAM, context);
+  stream->blocking = blocking;
+  stream->next = streams;
+  return streams = stream;
+}
+
+static bool is_legacy(const Stream *stream) { return stream == stream->object.context->legacy; }
+
+CUresult stream_resolve(Stream **stream) {
+  static _Thread_local Stream *per_thread[DEVICE_COUNT];
+  if (*stream && *stream != CU_STREAM_LEGACY && *stream != CU_STREAM_PER_THREAD)
+    return check(*stream, STREAM);
+  TRY(check_current());
+  if (*stream == CU_STREAM_PER_THREAD) {
+    if (!per_thread[current->device]) per_thread[current->device] = stream_create(current, true);
+    *stream = per_thread[current->device];
+  } else {
+    *stream = current->legacy;
+  }
+  return CUDA_SUCCESS;
+}
+
+static bool run_next(Stream *stream) {
+  Work *work = stream->first;
+  if (!work || stream->held || (work->kind == WAIT && work->other->completed < work->number)) return false;
+  if (work->kind == LAUNCH) {
+    launch_run(work);
+  } else if (work->kind == END_OF_GRAPH) {
+    graph_release(work->graph);
+  } else if (work->kind != WAIT) {
+    memory_run(work);
+  }
+  stream->first = work->next;
+  stream->completed++;
+  free((void *)work->launch.params);
+  free(work);
+  return true;
+}
+
+static void run_all(void) {
+  for (bool moved = true; moved;) {
+    moved = false;
+    for (Stream **link = &streams; *link;) {
+      Stream *stream = *link;
+      while (run_next(stream)) moved = true;
+      if (!stream->object.alive && !stream->first) {
+        *link = stream->next;
+      } else {
+        link = &stream->next;
+      }
+    }
+  }
+  announce_progress();
+}
+
+static void enqueue(Stream *stream, Work work) {
+  Work *queued = malloc(sizeof work);
+  *queued = work;
+  *(stream->first ? &stream->last->next : &stream->first) = queued;
+  stream->last = queued;
+  stream->submitted++;
+}
+
+static Work wait_for(Stream *other, uint64_t number) {
+  return (Work){.kind = WAIT, .other = other, .number = number};
+}
+
+// The legacy stream and the blocking streams of its context wait for each other.
+static CUresult order_implicitly(Stream *stream) {
+  if (!stream->blocking) return CUDA_SUCCESS;
+  for (Stream *other = streams; other; other = other->next) {
+    if (!other->blocking || other->object.context != stream->object.context) continue;
+    if (is_legacy(stream) == is_legacy(other)) continue;
+    if (other->capture) {
+      return capture_break(other->capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "the legacy stream was used");
+    }
+    if (other->first) enqueue(stream, wait_for(other, other->submitted));
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult stream_submit(Stream *stream, Work work) {
+  if (stream->capture) return capture_add(stream, work);
+  TRY(order_implicitly(stream));
+  if (work.kind == LAUNCH) launch_record(work.launch, stream);
+  enqueue(stream, work);
+  run_all();
+  return CUDA_SUCCESS;
+}
+
+static CUresult await(Stream *stream, uint64_t number, bool wait) {
+  Context *context = stream->object.context;
+  while (wait && stream->completed < number && !context->fault) wait_for_progress();
+  TRY(context->fault);
+  return stream->completed < number ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+}
+
+static CUresult stream_await(Stream *stream, bool wait) {
+  TRY(stream_resolve(&stream));
+  if (stream->capture) {
+    return capture_break(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "its stream was waited for");
+  }
+  TRY(capture_check_unsafe_call());
+  if (is_legacy(stream)) TRY(order_implicitly(stream));
+  return await(stream, stream->submitted, wait);
+}
+
+CUresult context_synchronize(Context *context) {
+  for (Stream *stream = streams; stream; stream = stream->next) {
+    if (stream->object.context != context || !stream->capture) continue;
+    return capture_break(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                         "its context was waited for");
+  }
+  for (Stream *stream = streams; stream; stream = stream->next) {
+    if (stream->object.context == context) TRY(await(stream, stream->submitted, true));
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority) {
+  ENTER_CONTEXT();
+  *stream = stream_create(current, !(flags & CU_STREAM_NON_BLOCKING));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy(CUstream stream) {
+  ENTER();
+  TRY(check(stream, STREAM));
+  REQUIRE(!stream->capture, CUDA_ERROR_ILLEGAL_STATE, "the stream is being captured");
+  destroy(stream);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
+  ENTER();
+  TRY(stream_resolve(&stream));
+  *context = stream->object.context;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetFlags(CUstream stream, unsigned *flags) {
+  ENTER();
+  TRY(stream_resolve(&stream));
+  *flags = stream->blocking ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamQuery(CUstream stream) {
+  if (fake_settings.instant) return CUDA_SUCCESS;
+  ENTER();
+  return stream_await(stream, false);
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  ENTER();
+  return stream_await(stream, true);
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+  ENTER();
+  TRY(stream_resolve(&stream));
+  TRY(check(event, EVENT));
+  if (!event->stream) return CUDA_SUCCESS;
+  if (stream->capture || event->capture) return capture_wait(stream, event->capture, &event->clock);
+  return stream_submit(stream, wait_for(event->stream, event->number));
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+  ENTER_CONTEXT();
+  *event = create(EVENT, current);
+  (*event)->timing = !(flags & CU_EVENT_DISABLE_TIMING);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent event) {
+  ENTER();
+  TRY(check(event, EVENT));
+  destroy(event);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  ENTER();
+  TRY(stream_resolve(&stream));
+  TRY(check(event, EVENT));
+  REQUIRE(event->object.context == stream->object.context, CUDA_ERROR_INVALID_HANDLE,
+          "the event and the stream are of different contexts");
+  // Work that does nothing, so that the event is pending on a held stream even if that is empty.
+  if (!stream->capture) TRY(stream_submit(stream, wait_for(stream, 0)));
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  event->milliseconds = now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+  event->stream = stream;
+  event->number = stream->submitted;
+  event->capture = stream->capture;
+  event->clock = stream->clock;
+  return CUDA_SUCCESS;
+}
+
+static CUresult event_await(Event *event, bool wait) {
+  TRY(check(event, EVENT));
+  if (event->capture)
+    return capture_break(event->capture, CUDA_ERROR_CAPTURED_EVENT, "its event was queried");
+  TRY(capture_check_unsafe_call());
+  return event->stream ? await(event->stream, event->number, wait) : CUDA_SUCCESS;
+}
+
+CUresult cuEventQuery(CUevent event) {
+  ENTER();
+  return event_await(event, false);
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+  ENTER();
+  return event_await(event, true);
+}
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+  ENTER();
+  TRY(event_await(start, false));
+  TRY(event_await(end, false));
+  REQUIRE(start->timing && end->timing && start->stream && end->stream, CUDA_ERROR_INVALID_HANDLE,
+          "an event is untimed or was never recorded");
+  *milliseconds = (float)(end->milliseconds - start->milliseconds);
+  return CUDA_SUCCESS;
+}
+
+// A default stream's handle means the legacy stream of `context`.
+EXPORT void fake_hold(Context *context, Stream *stream, bool held) {
+  LOCK();
+  (stream && stream != CU_STREAM_LEGACY ? stream : context->legacy)->held = held;
+  run_all();
+}
