@@ -18,9 +18,7 @@ pytest.register_assert_rewrite("support")
 # Subprocesses must find the same package and plugin, from whatever folder they run in.
 if Path(importlib.util.find_spec("pylaunch").submodule_search_locations[0]).resolve().parent == ROOT:
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-if importlib.util.find_spec("pytest_pylaunch") and not importlib.metadata.entry_points(
-    group="pytest11", name="pylaunch"
-):
+if not importlib.metadata.entry_points(group="pytest11", name="pylaunch"):
     pytest_plugins = ["pytest_pylaunch"]
     os.environ["PYTEST_PLUGINS"] = "pytest_pylaunch"
 

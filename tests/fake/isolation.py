@@ -1,7 +1,8 @@
 """Runs each test of this folder in a fresh process that has the fake driver on its loader path.
 
 The loader reads that path only at start-up. So for each file the run (the client) starts a second pytest
-(the server), which imports the file once, forks for each test that it is asked for, and sends the reports back.
+(the server), which imports the file once, forks for each test that it is asked for, and sends back
+the reports.
 """
 
 import contextlib
