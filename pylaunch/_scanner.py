@@ -19,9 +19,9 @@ _TOKEN = re.compile(
 )
 _CLOSERS = {"(": ")", "[": "]", "<": ">"}
 # Words that take parentheses without being a function's name.
-_ATTRIBUTES = frozenset(
-    "__attribute__ __declspec __launch_bounds__ __maxnreg__ __cluster_dims__ __block_size__ alignas "
-    "decltype requires".split()
+_ATTRIBUTES = (
+    *("__attribute__", "__declspec", "alignas", "decltype", "requires"),
+    *("__launch_bounds__", "__maxnreg__", "__cluster_dims__", "__block_size__"),
 )
 
 

@@ -62,8 +62,10 @@ struct describe<T *> : pointee<by_pointer, typename unbounded<T>::type> {};
 template <class T>
 struct describe<T &> : describe<T *> {};
 
-template <class Kernel>
-struct signature_of;
+template <class Variable>
+struct signature_of {
+  using type = void;
+};
 template <class... Parameters>
 struct signature_of<void (*)(Parameters...)> {
   using type = signature<typename describe<Parameters>::type...>;

@@ -1,0 +1,90 @@
+"""Holds a NumPy record or a ctypes structure against the fields that its parameter is known to have."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pylaunch._types import ParamType
+
+_REMEMBERED = 16
+_ADDRESS = np.dtype("uint64")
+_ADDRESS_NAMES = ("uint64", "int64")
+
+
+class FieldCheck:
+    """Raises TypeError for a value, of the struct's size, that puts other types or names at its offsets."""
+
+    def __init__(self, struct: ParamType) -> None:
+        self._struct = struct
+        self._passed: tuple[object, ...] = ()
+
+    def __call__(self, value: object) -> None:
+        layout = value.dtype if isinstance(value, (np.generic, np.ndarray)) else type(value)
+        if layout in self._passed:
+            return
+        dtype = layout if isinstance(layout, np.dtype) else _ctypes_dtype(layout)
+        if not _is_untyped(dtype):
+            self._compare(dtype)
+        self._passed = (layout, *self._passed[: _REMEMBERED - 1])
+
+    def _compare(self, dtype: np.dtype[Any]) -> None:
+        given = dict(_dtype_leaves(dtype, 0))
+        for offset, field in _type_leaves(self._struct, 0):
+            found = given.get(offset)
+            wanted = _ADDRESS_NAMES if field.kind == "pointer" else (field.label,)
+            if found is None or not found.isnative or found.name not in wanted:
+                raise TypeError(
+                    f"its field at byte {offset} is {field.label}, "
+                    f"where the value has {'no field' if found is None else found}"
+                )
+        offsets = {name: entry[1] for name, entry in (dtype.fields or {}).items()}
+        for offset, _, name in self._struct.fields or ():
+            if name is not None and offsets.get(name, offset) != offset:
+                raise TypeError(f"its field {name!r} is at byte {offset}, and the value's at {offsets[name]}")
+
+
+def _is_untyped(dtype: np.dtype[Any]) -> bool:
+    return dtype.base.names is None and dtype.base.type in (np.void, np.bytes_)
+
+
+def _type_leaves(struct: ParamType, start: int) -> Iterator[tuple[int, ParamType]]:
+    """Yield the numbers and pointers in a struct; a descriptor or raw bytes may be declared in any way."""
+    for offset, field, _ in struct.fields or ():
+        if field.kind == "struct":
+            yield from _type_leaves(field, start + offset)
+        else:
+            yield start + offset, field
+
+
+def _dtype_leaves(dtype: np.dtype[Any], start: int) -> Iterator[tuple[int, np.dtype[Any]]]:
+    if dtype.fields:
+        for field, offset, *_ in dtype.fields.values():
+            yield from _dtype_leaves(field, start + offset)
+    elif dtype.subdtype:
+        for offset in range(0, dtype.itemsize, dtype.base.itemsize or 1):
+            yield from _dtype_leaves(dtype.base, start + offset)
+    elif dtype.itemsize:
+        yield start, dtype
+
+
+def _ctypes_dtype(ctype: Any) -> np.dtype[Any]:
+    """Describe a ctypes type, also one with pointers, which NumPy's own conversion refuses."""
+    if issubclass(ctype, ctypes.Array):
+        return np.dtype((_ctypes_dtype(ctype._type_), (ctype._length_,)))
+    if issubclass(ctype, (ctypes.Structure, ctypes.Union)):
+        declared = [field for base in reversed(ctype.__mro__) for field in vars(base).get("_fields_", ())]
+        return np.dtype(
+            {
+                "names": [field[0] for field in declared],
+                "formats": [_ctypes_dtype(field[1]) for field in declared],
+                "offsets": [getattr(ctype, field[0]).offset for field in declared],
+                "itemsize": ctypes.sizeof(ctype),
+            }
+        )
+    if issubclass(ctype, (ctypes._Pointer, ctypes.c_void_p, ctypes.c_char_p)):
+        return _ADDRESS
+    return np.dtype(ctype) if issubclass(ctype, ctypes._SimpleCData) else np.dtype("V")
