@@ -1,0 +1,255 @@
+"""Module: code on a device, and the way from it to kernels and variables.
+
+What only loading needs is imported late, since a warm ``compile`` must stay cheap.
+"""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, final
+
+from pylaunch import _core
+from pylaunch._artifact import Artifact, CompiledKernel
+from pylaunch._errors import CompileError, UnsupportedError
+
+if TYPE_CHECKING:
+    import numpy.typing as npt
+
+    from pylaunch._image import Image
+    from pylaunch._types import ParamType
+
+    DeviceLike = _core.Device | str | int | None
+
+_NAMES_LISTED = 50
+
+
+@final
+class Module:
+    """Code loaded on a device: PTX, a cubin or a fatbin, or on the host a shared library.
+
+    `image` is text, bytes or the path of a file. `opt_level`, from 0 to 4, is for the JIT that compiles PTX.
+    """
+
+    __module__ = "pylaunch"
+    __slots__ = ("__weakref__", "_artifact", "_device", "_loads", "_name", "_ptx_parameters")
+
+    _artifact: Artifact
+    _device: DeviceLike
+    _loads: list[_core.Code]
+    _name: str
+    _ptx_parameters: Mapping[str, str]
+
+    def __init__(
+        self,
+        image: str | bytes | bytearray | memoryview | os.PathLike[str],
+        *,
+        device: DeviceLike = None,
+        opt_level: int | None = None,
+    ) -> None:
+        from pylaunch._image import inspect_image
+
+        if opt_level is not None and not 0 <= (opt_level := operator.index(opt_level)) <= 4:
+            raise ValueError(f"opt_level is from 0 to 4, not {opt_level}")
+        data, self._name = _read_image(image)
+        inspected = inspect_image(data, self._name)
+        self._device = _core.Device(device)
+        code = _load(inspected, self._name, self._device, opt_level)
+        self._loads = [code]
+        self._ptx_parameters = inspected.ptx.kernels if inspected.ptx else {}
+        self._artifact = _describe(data, inspected, code)
+
+    @classmethod
+    def _from_artifact(cls, artifact: Artifact, name: str, device: DeviceLike, *, lazy: bool) -> Module:
+        """Wrap what ``compile`` made. Unless it is `lazy`, `device` is the one that it was made for."""
+        module = object.__new__(cls)
+        module._artifact, module._name, module._device = artifact, name, device
+        module._ptx_parameters = {}
+        module._loads = [] if lazy else [_core.Code(_core.Device(device), artifact.image, None)]
+        return module
+
+    @property
+    def image(self) -> bytes:
+        """The code, as ``Module`` takes it."""
+        return self._artifact.image
+
+    @property
+    def log(self) -> str:
+        """What the compiler, or the driver's JIT, had to say."""
+        return self._artifact.log
+
+    @property
+    def kernel_names(self) -> tuple[str, ...]:
+        """The names that ``kernel`` takes."""
+        return tuple(kernel.name for kernel in self._artifact.kernels)
+
+    def kernel(
+        self,
+        name: str,
+        signature: str | Sequence[Any] | None = None,
+        *,
+        strided: bool = False,
+        tensor_maps: Mapping[int, _core.TensorMapSpec] | Sequence[_core.TensorMapSpec] | None = None,
+    ) -> _core.Kernel:
+        """Return the kernel with this name or symbol.
+
+        `signature`, such as ``"*f32, i32"``, gives the parameters' types where the code does not. `strided`
+        lets pointers take views that are not C-contiguous. `tensor_maps` says, by parameter, how to build TMA
+        descriptors from the arguments.
+        """
+        from pylaunch._plan import build_plan
+
+        found = self._find_kernel(name)
+        code = self._code()
+        plan = build_plan(
+            found.name, signature, self._declared(found), code.layout(found.symbol), tensor_maps
+        )
+        return code.kernel(found.symbol, found.name, *plan, bool(strided), self)
+
+    def variable(
+        self, name: str, dtype: npt.DTypeLike = "uint8", shape: int | Sequence[int] | None = None
+    ) -> _core.DeviceBuffer:
+        """Return a buffer over a ``__device__`` or ``__constant__`` variable, flat without a `shape`."""
+        _require_text(name, "variable")
+        variables = self._artifact.variables
+        try:
+            raw = self._code().variable(variables.get(name, name))
+        except KeyError:
+            raise KeyError(_unknown("variable", name, list(variables))) from None
+        try:
+            typed = raw.view(dtype)
+            return typed if shape is None else typed.reshape(shape)
+        except ValueError as error:
+            raise ValueError(f"the variable {name} has {raw.nbytes} bytes: {error}") from None
+
+    def __repr__(self) -> str:
+        return f"<pylaunch.Module {self._name} with kernels: {_list_names(self.kernel_names)}>"
+
+    def _code(self) -> _core.Code:
+        if not self._loads:
+            from pylaunch._image import inspect_image
+
+            image = inspect_image(self.image, self._name)
+            # Threads that race here each load it, and all go on with the first.
+            self._loads.append(_load(image, self._name, _core.Device(self._device), None))
+        return self._loads[0]
+
+    def _find_kernel(self, name: str) -> CompiledKernel:
+        _require_text(name, "kernel")
+        kernels = self._artifact.kernels
+        for kernel in kernels:
+            if kernel.name == name:
+                return kernel
+        unspaced = "".join(name.split())
+        for kernel in kernels:
+            if unspaced in (kernel.symbol, "".join(kernel.name.split())):
+                return kernel
+        hint = "; instances of templates are made by compile(names=...)" if "<" in name or not kernels else ""
+        raise KeyError(_unknown("kernel", name, self.kernel_names) + hint)
+
+    def _declared(self, kernel: CompiledKernel) -> Sequence[ParamType] | None:
+        if kernel.probe is not None:
+            from pylaunch._cxx_types import read_probe
+
+            return read_probe(kernel.probe)
+        if kernel.symbol in self._ptx_parameters:
+            from pylaunch._ptx import parse_parameters
+
+            return parse_parameters(self._ptx_parameters[kernel.symbol])
+        return None
+
+
+def kernel_from_address(address: int, signature: str | Sequence[Any]) -> _core.Kernel:
+    """Implement ``Kernel.from_address``."""
+    from pylaunch._plan import build_plan
+
+    address = operator.index(address)
+    if not 0 < address < 1 << 64:
+        raise ValueError(f"{address} is not the address of a function")
+    name = f"function at {address:#x}"
+    return _core.kernel_at(address, name, *build_plan(name, signature), False)
+
+
+def per_thread(
+    launch: _core.Launch, module: object, name: str, dtype: npt.DTypeLike, shaped: bool
+) -> npt.NDArray[Any]:
+    """Implement ``Launch.per_thread``."""
+    import numpy as np
+
+    from pylaunch._thread_values import WARP_SIZE, mark
+
+    if not isinstance(module, Module):
+        raise ValueError("per_thread reads a module's variable, and this kernel came from no Module")
+    blocks, threads, warps = launch.blocks, launch.threads_per_block, launch.warps_per_block
+    variable = module.variable(name, dtype)
+    if variable.shape[0] < blocks * threads:
+        raise ValueError(
+            f"the variable {name} holds {variable.shape[0]} values of {variable.dtype}, "
+            f"and the launch has {blocks * threads} threads"
+        )
+    values = variable[: blocks * threads].numpy()
+    if not shaped:
+        return mark(values, threads)
+    if threads % WARP_SIZE == 0:
+        return mark(values.reshape(blocks, warps, WARP_SIZE), threads)
+    # The lanes that the last warp lacks are masked, since any value there would be made up.
+    padded = np.ma.masked_array(np.zeros((blocks, warps * WARP_SIZE), values.dtype), mask=True)
+    padded[:, :threads] = values.reshape(blocks, threads)
+    return padded.reshape(blocks, warps, WARP_SIZE)
+
+
+def _read_image(image: object) -> tuple[bytes, str]:
+    """Return the bytes, and what errors call them."""
+    if isinstance(image, os.PathLike):
+        with open(image, "rb") as file:
+            return file.read(), os.fsdecode(image)
+    if isinstance(image, str):
+        return image.encode(errors="replace"), "<image>"
+    try:
+        return memoryview(image).tobytes(), "<image>"  # type: ignore[arg-type]
+    except TypeError:
+        raise TypeError(f"a module's image is text, bytes or a Path, not {type(image).__name__}") from None
+
+
+def _load(image: Image, name: str, device: _core.Device, opt_level: int | None) -> _core.Code:
+    from pylaunch._image import check_ptx_version
+
+    if (device.kind == "host") != (image.kind == "shared library"):
+        advice = (
+            "which runs shared libraries, and CUDA C++ from compile()"
+            if device.kind == "host"
+            else 'which runs PTX, cubins and fatbins: pass device="host"'
+        )
+        raise UnsupportedError(f"cannot load {name} ({image.kind}) on the {device.kind} device, {advice}")
+    if image.ptx is None:
+        return _core.Code(device, image.data, opt_level)
+    check_ptx_version(image.ptx, _core.driver_info()[0], name)
+    try:
+        return _core.Code(device, image.data, opt_level)
+    except CompileError as error:
+        from pylaunch._diagnostics import compile_error
+
+        raise compile_error(error.log or str(error), image.data.decode(), name, is_ptx=True) from None
+
+
+def _describe(data: bytes, image: Image, code: _core.Code) -> Artifact:
+    from pylaunch._mangling import name_kernels, name_variables
+
+    symbols = (code.kernel_symbols() or []) if image.kernels is None else image.kernels
+    kernels = tuple(CompiledKernel(name, symbol, None) for name, symbol in name_kernels(symbols).items())
+    return Artifact(data, code.log, kernels, name_variables(image.variables or []), ())
+
+
+def _require_text(name: object, what: str) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"a {what}'s name is a str, not {type(name).__name__}")
+
+
+def _unknown(what: str, name: str, known: Sequence[str]) -> str:
+    return f"the module has no {what} {name}; its {what}s are: {_list_names(known)}"
+
+
+def _list_names(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMES_LISTED} more" if len(names) > _NAMES_LISTED else ""
+    return (", ".join(names[:_NAMES_LISTED]) or "none") + more
