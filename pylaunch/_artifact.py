@@ -45,5 +45,5 @@ class Artifact(NamedTuple):
     kernels: tuple[CompiledKernel, ...]
     variables: dict[str, str]
     """The symbols of the ``__device__`` and ``__constant__`` variables, by name."""
-    headers: tuple[str, ...]
-    """The absolute path of every file that was included."""
+    headers: tuple[str, ...] | None
+    """The absolute path of every file that was included, or None if the compiler did not tell."""

@@ -1,0 +1,201 @@
+"""``compile``: from CUDA C++ to a Module, by way of the cache and one of the two compilers."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from pylaunch import _cache, _core
+from pylaunch._artifact import Artifact, Request
+from pylaunch._module import Module
+
+if TYPE_CHECKING:
+    from pylaunch._module import DeviceLike
+
+MAX_SOURCE_LENGTH = 1 << 28
+
+_PACKAGE_DIR = os.path.dirname(os.path.abspath(__file__))
+# What decides which NVRTC is found. The entry itself notes the library that was.
+_NVRTC_ENVIRONMENT = ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH", "LD_LIBRARY_PATH")
+_NVRTC_WHEELS = ("nvidia/cu13/lib/libnvrtc.so.13", "nvidia/cuda_nvrtc/lib/libnvrtc.so.12")
+_DEFINE_OPTIONS = ("-D", "--define-macro")
+_INCLUDE_OPTIONS = ("-I", "--include-path")
+
+
+def compile(
+    source: str | os.PathLike[str],
+    *,
+    device: DeviceLike = None,
+    arch: str | None = None,
+    options: Iterable[str] = (),
+    defines: Mapping[str, object] | None = None,
+    include_dirs: Iterable[str | os.PathLike[str]] = (),
+    names: Iterable[str] = (),
+    cache: bool = True,
+) -> Module:
+    """Compile CUDA C++, given as text or as the path of a file, for a GPU or for the host device.
+
+    `options` are NVRTC's, `defines` maps macros to their values, and `names` lists the instances of templates
+    to make, such as ``"scale<float>"``. With `arch`, such as ``"sm_90a"``, no GPU is needed and the module is
+    loaded at its first use. Results are kept on the disk unless `cache` is false.
+    """
+    driver_major = None
+    if arch is None:
+        device = _core.Device(device)
+        target = _native_arch(device)
+        driver_major = None if device.kind == "host" else _core.driver_info()[0] // 1000
+    else:
+        device = None if device is None else _core.Device(device)
+        target = _checked_arch(arch)
+    request = _make_request(source, target, options, defines, include_dirs, names)
+
+    if target == "host":
+        from pylaunch import _host_compiler
+
+        compiler = _host_compiler.identity()
+    else:
+        compiler = _nvrtc_identity(driver_major)
+    key = _cache.make_key(request, compiler, _own_identity()) if cache else None
+    artifact = _cache.load(key) if key else None
+    if artifact is None:
+        started = time.time_ns()
+        artifact, tools = _build(request, driver_major)
+        if key:
+            _cache.store(key, request, artifact, tools, started)
+    return Module._from_artifact(artifact, request.filename, device, lazy=arch is not None)
+
+
+def _build(request: Request, driver_major: int | None) -> tuple[Artifact, list[str]]:
+    """Return the artefact, and the files of the compiler that its identity does not cover."""
+    if request.arch == "host":
+        from pylaunch import _host_compiler
+
+        return _host_compiler.compile_request(request), []
+    from pylaunch import _gpu_compiler, _nvrtc
+
+    nvrtc = _nvrtc.find_nvrtc(driver_major)
+    newest = max(nvrtc.architectures)
+    if driver_major is not None and int(request.arch.removeprefix("sm_").rstrip("a")) > newest:
+        # The GPU is newer than NVRTC, so the driver finishes the job.
+        request = request._replace(arch=f"compute_{newest}")
+    return _gpu_compiler.compile_request(request, nvrtc), [nvrtc.path]
+
+
+def _native_arch(device: _core.Device) -> str:
+    if device.kind == "host":
+        return "host"
+    major, minor = device.compute_capability
+    return f"sm_{major}{minor}{'a' if major >= 9 else ''}"
+
+
+def _checked_arch(arch: object) -> str:
+    if not isinstance(arch, str):
+        raise TypeError(f'arch is a str such as "sm_90a", not {type(arch).__name__}')
+    family, _, number = arch.partition("_")
+    if family not in ("sm", "compute") or not (arch.isascii() and number.rstrip("af").isdigit()):
+        raise ValueError(f'arch is such as "sm_90a", or "compute_90" for PTX, not {arch!r}')
+    return arch
+
+
+def _nvrtc_identity(driver_major: int | None) -> str:
+    sites = [folder for folder in sys.path if str(folder).endswith("-packages")]
+    wheels = filter(os.path.exists, (os.path.join(site, wheel) for site in sites for wheel in _NVRTC_WHEELS))
+    return repr([driver_major, *map(os.environ.get, _NVRTC_ENVIRONMENT), *wheels])
+
+
+def _own_identity() -> list[object]:
+    """Return what changes with the part of pylaunch that shapes an artefact."""
+    shaping = ("_gpu_compiler", "_host_", "_mangling", "_probe", "_scanner")
+    files = sorted(name for name in os.listdir(_PACKAGE_DIR) if name.startswith(shaping))
+    return [_PACKAGE_DIR, *(_cache.file_stamp(os.path.join(_PACKAGE_DIR, name)) for name in files)]
+
+
+def _make_request(
+    source: object, arch: str, options: object, defines: object, include_dirs: object, names: object
+) -> Request:
+    text, filename = _read_source(source)
+    flags, macros, folders = _sort_options(_strings(options, "options"))
+    macros += _spell_defines(defines)
+    folders = _strings(include_dirs, "include_dirs", os.fsdecode) + folders
+    if os.path.isabs(filename):
+        folders.insert(0, os.path.dirname(filename))
+    instances = [name.strip() for name in _strings(names, "names")]
+    if "" in instances:
+        raise ValueError("names has an empty name")
+    absolute = (folder if os.path.isabs(folder) else os.path.join(os.getcwd(), folder) for folder in folders)
+    return Request(text, filename, arch, tuple(flags), tuple(macros), tuple(absolute), tuple(instances))
+
+
+def _read_source(source: object) -> tuple[str, str]:
+    if isinstance(source, os.PathLike):
+        filename = os.path.join(os.getcwd(), os.fsdecode(source))
+        with open(filename, encoding="utf-8", errors="replace") as file:
+            text = file.read(MAX_SOURCE_LENGTH + 1)
+    elif isinstance(source, str):
+        text, filename = source.encode(errors="replace").decode(), "<source>"
+        if text.endswith((".cu", ".cuh", ".cpp")) and not any(mark in text for mark in "\n#;"):
+            raise ValueError(f"a str is the source itself: to compile a file, pass Path({text!r})")
+    else:
+        raise TypeError(f"source is a str or a Path, not {type(source).__name__}")
+    if len(text) > MAX_SOURCE_LENGTH:
+        raise ValueError(f"{filename} is longer than the limit of {MAX_SOURCE_LENGTH} characters")
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ValueError(f"{filename} has a NUL character on line {line}: source is text, in UTF-8")
+    return text, filename
+
+
+def _strings(
+    items: object, what: str, from_path: Callable[[os.PathLike[str]], str] | None = None
+) -> list[str]:
+    if isinstance(items, (str, bytes)) or not isinstance(items, Iterable):
+        raise TypeError(f"{what} is a list of str, not {type(items).__name__}")
+    strings = []
+    for item in items:
+        if from_path and isinstance(item, os.PathLike):
+            item = from_path(item)
+        if not isinstance(item, str):
+            raise TypeError(f"{what} is a list of str, and holds {type(item).__name__}")
+        if "\0" in item or "\n" in item or "\r" in item:
+            raise ValueError(f"{what} cannot hold a NUL or a line break: {item!r}")
+        strings.append(str(item))
+    return strings
+
+
+def _sort_options(options: list[str]) -> tuple[list[str], list[str], list[str]]:
+    """Return the other options, the macros and the include folders, so that both compilers get them alike."""
+    flags: list[str] = []
+    macros: list[str] = []
+    folders: list[str] = []
+    remaining = iter(options)
+    for option in remaining:
+        if option.startswith(("-arch", "--gpu-architecture")):
+            raise ValueError(f"the target is chosen with arch=, not with the option {option}")
+        for (short, long), values in ((_DEFINE_OPTIONS, macros), (_INCLUDE_OPTIONS, folders)):
+            if option.startswith((short, long)):
+                value = option.removeprefix(short if option.startswith(short) else long).lstrip("= ")
+                if not (value := value or next(remaining, "")):
+                    raise ValueError(f"the option {option} needs a value")
+                values.append(value)
+                break
+        else:
+            flags.append(option)
+    return flags, macros, folders
+
+
+def _spell_defines(defines: object) -> list[str]:
+    if defines is None:
+        return []
+    if not isinstance(defines, Mapping):
+        raise TypeError(f"defines is a mapping of macros to values, not {type(defines).__name__}")
+    macros = []
+    for name, value in zip(_strings(defines.keys(), "defines"), defines.values(), strict=True):
+        if not name.partition("(")[0].isidentifier() or "=" in name:
+            raise ValueError(f"defines has {name!r}, which is not the name of a macro")
+        is_truth = type(value).__name__ in ("bool", "bool_")
+        macros.append(name if value is None else f"{name}={int(value) if is_truth else value!s}")
+    return _strings(macros, "defines")

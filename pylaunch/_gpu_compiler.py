@@ -1,0 +1,142 @@
+"""Compiles CUDA C++ for a GPU with NVRTC, learning the kernels' parameter types on the way.
+
+NVRTC must be asked about a kernel by name before it compiles. The names are guessed from the text, so one
+compilation usually does. Kernels that the guess missed show in the image, and cost a second.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pylaunch import _probe
+from pylaunch._artifact import INCLUDE_DIR, Artifact, CompiledKernel, Request
+from pylaunch._diagnostics import compile_error
+from pylaunch._errors import CompileError
+from pylaunch._image import inspect_image
+from pylaunch._mangling import demangle, name_kernels, name_variables
+from pylaunch._nvrtc import Nvrtc, Output, install_advice
+from pylaunch._scanner import scan_kernels
+
+_STANDARD_HEADERS = os.path.join(INCLUDE_DIR, "pylaunch", "nvrtc")
+# NVRTC reports errors in name expressions against this file, which has one on each line from the second.
+_NAME_MAP = "__nv_name_map"
+_NAME_ERROR = re.compile(rf"^{_NAME_MAP}\((\d+)\): error", re.MULTILINE)
+_FILE_ENTERED = re.compile(rb'^L \d+ "(?!__nv_)(.*)" 1$', re.MULTILINE)
+_MISSING_CUDA_HEADER = re.compile(r'open source file "(?:cuda|cooperative_groups|mma\.h|crt/|nv/|vector_)')
+
+
+class _Pass(NamedTuple):
+    output: Output
+    headers: tuple[str, ...] | None
+    symbols: dict[str, str]
+    """By the C++ for their address."""
+    probes: dict[str, str]
+    """Likewise."""
+
+
+def compile_request(request: Request, nvrtc: Nvrtc) -> Artifact:
+    names = {f"&{name}": name for name in request.names}
+    guessed = [address for address in _guess_kernels(request.source) if address not in names]
+    result = _compile(request, nvrtc, list(names), guessed)
+    if not result.output.succeeded and "-default-device" in result.output.log:
+        # Functions with no __device__ run on the host device too, and <cuda.h> declares many.
+        request = request._replace(options=(*request.options, "-default-device"))
+        result = _compile(request, nvrtc, list(names), guessed)
+    output = result.output
+    if not output.succeeded:
+        raise _failure(request, nvrtc, output.log)
+    if not output.image:
+        options = " ".join(request.options)
+        raise CompileError(
+            f"with the options {options} NVRTC makes no code to load", output.log, request.source
+        )
+
+    image = inspect_image(output.image, request.filename)
+    symbols = image.kernels or []
+    probes = {result.symbols[address]: probe for address, probe in result.probes.items()}
+    probes |= _probe_again(request, nvrtc, [symbol for symbol in symbols if symbol not in probes])
+
+    requested = {name: result.symbols[address] for address, name in names.items()}
+    kernels = {
+        name: symbol for name, symbol in name_kernels(symbols).items() if symbol not in requested.values()
+    }
+    variables = name_variables(image.variables or [])
+    for name, symbol in requested.items():
+        (kernels if symbol in symbols else variables)[name] = symbol
+    compiled = (CompiledKernel(name, symbol, probes.get(symbol)) for name, symbol in sorted(kernels.items()))
+    return Artifact(output.image, output.log, tuple(compiled), variables, result.headers)
+
+
+def _guess_kernels(source: str) -> list[str]:
+    """Return the address of each kernel that seems to have just one."""
+    declared = [kernel for kernel in scan_kernels(source) if kernel.is_defined]
+    counts = Counter(kernel.name for kernel in declared)
+    return [f"&{kernel.name}" for kernel in declared if counts[kernel.name] == 1 and not kernel.is_template]
+
+
+def _probe_again(request: Request, nvrtc: Nvrtc, symbols: Sequence[str]) -> dict[str, str]:
+    """Ask about kernels by their demangled names. Those that C++ cannot name stay without types."""
+    if not symbols:
+        return {}
+    addresses = {}
+    for symbol in symbols:
+        name, parameters = demangle(symbol)
+        addresses[f"&{name}" if parameters is None else f"(void (*)({parameters}))&{name}"] = symbol
+    # Going no further than PTX saves the assembler's time.
+    request = request._replace(arch=request.arch.replace("sm_", "compute_"))
+    result = _compile(request, nvrtc, [], list(addresses))
+    return {addresses[address]: probe for address, probe in result.probes.items()}
+
+
+def _compile(request: Request, nvrtc: Nvrtc, required: list[str], optional: list[str]) -> _Pass:
+    """Compile, asking about each address, and again without the optional ones that NVRTC refuses."""
+    while True:
+        addresses = required + optional
+        expressions = []
+        for index, address in enumerate(addresses):
+            expressions += [address, "&" + _probe.probe_variable(index, address)]
+        output, headers = _run(request, nvrtc, expressions)
+        refused = {(int(line) - 2) // 2 for line in _NAME_ERROR.findall(output.log)}
+        kept = [address for index, address in enumerate(optional, len(required)) if index not in refused]
+        if output.succeeded or kept == optional:
+            symbols, probes = (dict(zip(addresses, output.lowered[at::2], strict=False)) for at in (0, 1))
+            return _Pass(output, headers, symbols, probes)
+        optional = kept
+
+
+def _run(request: Request, nvrtc: Nvrtc, expressions: list[str]) -> tuple[Output, tuple[str, ...] | None]:
+    """Return NVRTC's output and the headers that it read."""
+    folders = [*request.include_dirs, INCLUDE_DIR, *nvrtc.include_dirs, _STANDARD_HEADERS]
+    source, path = request.source, request.filename
+    if not os.path.isabs(path):
+        # NVRTC searches the source's folder, which for a bare name would be the working directory.
+        source, path = f'#line 1 "{path}"\n{source}', os.path.join(INCLUDE_DIR, path)
+    # NVRTC has no -M, but its front end can write a listing of all that it reads.
+    with open(os.memfd_create("nvrtc-listing"), "rb") as listing:
+        options = [
+            f"--gpu-architecture={request.arch}",
+            f"--pre-include={os.path.join(INCLUDE_DIR, _probe.HEADER)}",
+            f"-Xcudafe=--list=/proc/self/fd/{listing.fileno()}",
+            *(f"--include-path={folder}" for folder in folders),
+            *(f"--define-macro={define}" for define in request.defines),
+            *request.options,
+        ]
+        output = nvrtc.compile(source, path, options, expressions)
+        entered = dict.fromkeys(_FILE_ENTERED.findall(listing.read()))
+    headers = tuple(map(os.fsdecode, entered))
+    # A listing that works has at least the probe's header.
+    return output, headers if headers and all(map(os.path.isabs, headers)) else None
+
+
+def _failure(request: Request, nvrtc: Nvrtc, log: str) -> CompileError:
+    error = compile_error(log, request.source, request.filename)
+    message = str(error)
+    if _MISSING_CUDA_HEADER.search(log):
+        searched = ", ".join(nvrtc.include_dirs) or "no folder"
+        message += f"\nCUDA's headers were found in {searched}. {install_advice(nvrtc.version[0])}"
+    message = re.sub(rf"{_NAME_MAP}:\d+", lambda _: f"names={list(request.names)}", message)
+    return CompileError(message, log, request.source)
