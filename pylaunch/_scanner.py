@@ -38,7 +38,12 @@ class Declaration(NamedTuple):
 
 def tokenize(text: str) -> list[str]:
     """Split C++ into tokens, leaving out comments and preprocessor lines."""
-    return [match[0] for match in _TOKEN.finditer(text) if match["skipped"] is None]
+    return [match[0] for match in find_tokens(text, 0, len(text))]
+
+
+def find_tokens(text: str, start: int, end: int) -> Iterator[re.Match[str]]:
+    """Yield the tokens of a stretch of text, with their positions."""
+    return (match for match in _TOKEN.finditer(text, start, end) if match["skipped"] is None)
 
 
 def scan_kernels(text: str, marker: str = "__global__") -> list[Declaration]:
