@@ -31,6 +31,7 @@ struct pl_device {
 
   pl_stream *default_stream;
   pl_pool *pool;  // the first default pool
+  _Atomic(pl_pool *) descriptor_pool;
   void *wrapper;  // the layer above's
 
   pl_mutex lock;  // guards the rest

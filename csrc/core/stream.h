@@ -30,7 +30,7 @@ struct pl_stream {
   pl_fence fences[PL_FENCE_COUNT];  // a ring, oldest first
   unsigned first_fence, fence_count;
   struct pl_batch *batch;
-  struct pl_slots *slots;
+  _Atomic(struct pl_slots *) slots;
   pl_owners *held_first, *held_last;  // kept until their work is done, oldest first
   _Atomic bool holds_owners;
 

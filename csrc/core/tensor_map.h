@@ -75,6 +75,19 @@ typedef struct {
 } pl_tensor_type_info;
 extern const pl_tensor_type_info pl_tensor_types[PL_TENSOR_TYPE_COUNT];
 
+// For keys of a fixed multiple of 8 bytes. The products do not depend on each other, unlike a chain of mixes.
+static inline uint64_t pl_hash_bytes(const void *key, size_t size) {
+  uint64_t sum = 0, factor = 1;
+#pragma GCC unroll 32
+  for (size_t offset = 0; offset < size; offset += sizeof(uint64_t)) {
+    uint64_t word;
+    __builtin_memcpy(&word, (const char *)key + offset, sizeof word);
+    factor *= 0xd1342543de82ef95u;
+    sum += word * factor;
+  }
+  return pl_hash_mix(sum >> 32, sum);
+}
+
 // Each refuses what the driver would, naming the rule, the dimension, the value and the fix.
 // The rules that hold on every device and whatever the array; `typed` is false while the type is open.
 pl_status pl_tensor_format_check(const pl_tensor_format *format, bool typed);
@@ -82,7 +95,6 @@ pl_status pl_tensor_format_check(const pl_tensor_format *format, bool typed);
 pl_status pl_tensor_map_check(const pl_device *device, const pl_tensor_map *map);
 
 // Writes the 128 bytes at `target`, which may be unaligned: from the cache, or checked and encoded.
-// It never waits.
 pl_status pl_tensor_map_encode(pl_device *device, const pl_tensor_map *map, void *target);
 
 typedef struct {

@@ -12,6 +12,7 @@
 #include "host/launch.h"
 #include "host/memory.h"
 #include "host/module.h"
+#include "host/tensor_map.h"
 
 static const pl_backend host_backend = {
     .kind = "host",
@@ -52,6 +53,7 @@ static const pl_backend host_backend = {
     .capture_query = pl_host_capture_query,
     .graph_launch = pl_host_graph_launch,
     .graph_destroy = pl_host_graph_destroy,
+    .tensor_map_encode = pl_host_tensor_map_encode,
 };
 
 // The limits are a Hopper GPU's, so that a launch that works here works there.
