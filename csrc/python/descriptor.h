@@ -18,5 +18,7 @@ int py_tensor_map_spec_pack(py_call *call, PyObject *spec, PyObject *const *args
                             Py_ssize_t source, void *target, size_t size);
 // The same for a map that the caller filled in, over an array that it read with py_call_read_array.
 int py_tensor_map_pack_fields(py_call *call, const pl_tensor_map *map, void *target, size_t size);
+// Writes at `target` the 8-byte address of a copy of `encoded` that the call's work can read.
+int py_descriptor_upload(py_call *call, const void *encoded, void *target);
 
 #endif

@@ -1,0 +1,35 @@
+// Descriptors that a kernel takes by pointer.
+#include "python/descriptor.h"
+
+#include "core/slots.h"
+
+pl_status pl_stream_is_capturing(pl_stream *stream, bool *capturing);
+
+static void unpin(void *slot) { pl_slot_unpin(slot); }
+static void release(void *resource) { PY_CORE_VOID(pl_resource_release(resource)); }
+
+static int use_slot(py_call *call, const void *encoded, uintptr_t *address) {
+  pl_slot *slot;
+  if (PY_CORE(pl_slot_pin(call->stream, encoded, &slot, address)) < 0) return -1;
+  return py_call_defer(call, unpin, slot);
+}
+
+static int use_block(py_call *call, const void *encoded, uintptr_t *address) {
+  pl_block *block;
+  if (PY_CORE(pl_descriptor_block_create(call->device, encoded, &block)) < 0 ||
+      py_call_defer(call, release, &block->resource) < 0)
+    return -1;
+  *address = block->address;
+  return py_call_use(call, &block->resource);
+}
+
+int py_descriptor_upload(py_call *call, const void *encoded, void *target) {
+  bool capturing;
+  if (PY_CORE(pl_stream_is_capturing(call->stream, &capturing)) < 0) return -1;
+  // Slots rely on the order of one stream, which neither a graph nor a per-thread handle has.
+  bool ordered = !capturing && !call->stream->per_thread;
+  uintptr_t address;
+  if ((ordered ? use_slot(call, encoded, &address) : use_block(call, encoded, &address)) < 0) return -1;
+  memcpy(target, &address, sizeof address);
+  return 0;
+}

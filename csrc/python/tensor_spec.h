@@ -1,0 +1,57 @@
+// TensorMapSpec and Arg: how a launch builds a descriptor from its arguments.
+#ifndef PY_TENSOR_SPEC_H
+#define PY_TENSOR_SPEC_H
+
+#include "python/descriptor.h"
+
+// Far above the number of parameters that a kernel can have.
+enum { PY_MAX_ARGUMENT_INDEX = 65535 };
+
+typedef struct {
+  PyObject_HEAD
+  int index;
+} py_arg;
+
+extern PyTypeObject *py_arg_type;
+PyObject *py_arg_create(int index);
+int py_arg_add(PyObject *module);
+
+typedef enum {
+  PY_TERM_IMPLIED,  // a size of 1, a stride with no gap, or the address of the argument in the descriptor's
+                    // place
+  PY_TERM_CONSTANT,
+  PY_TERM_ARGUMENT,
+} py_term_kind;
+
+// One number of a descriptor.
+typedef struct {
+  int64_t value;     // the constant, or the argument's index without the folded ones
+  int32_t kind;      // py_term_kind
+  int32_t position;  // the argument's in the whole call
+} py_term;
+
+// All that makes two specs equal, but for the folded arguments. It has no padding and is compared as bytes.
+typedef struct {
+  pl_tensor_format format;
+  py_term address, dims[PL_TENSOR_MAX_RANK], strides[PL_TENSOR_MAX_RANK];  // innermost first, in elements
+  int32_t typed;                                                           // else the array gives the type
+  int32_t shaped;  // else the array gives dimensions and strides
+} py_recipe;
+
+typedef struct {
+  PyObject_HEAD
+  py_recipe recipe;
+  PyObject *folded;  // a sorted tuple of positions
+  int param_index;   // or -1
+  int arguments_needed;
+  bool from_metadata;  // whose innermost stride is dropped unread
+} py_tensor_spec;
+
+// Checks the recipe's format and finds its arguments among the folded ones. `folded` is borrowed.
+py_tensor_spec *py_tensor_spec_create(const py_recipe *recipe, PyObject *folded);
+int py_tensor_spec_add(PyObject *module);
+
+PyObject *py_tensor_spec_from_metadata(PyObject *type, PyObject *args, PyObject *keywords);
+PyObject *py_tensor_spec_to_metadata(PyObject *self, PyObject *unused);
+
+#endif
