@@ -47,6 +47,10 @@ _FOR_GCC = (
     "-fno-ipa-icf",  # each kernel keeps its own symbol
     "-fno-section-anchors",
     "-Wno-builtin-declaration-mismatch",
+    "--param=max-unswitch-insns=400",
+    "--param=logical-op-non-short-circuit=0",
+    "--param=max-completely-peel-times=64",
+    "--param=max-completely-peeled-insns=400",
     "--param=vect-max-version-for-alias-checks=50",
 )
 _FOR_CLANG = (

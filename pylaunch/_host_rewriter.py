@@ -20,6 +20,8 @@ THREAD_LIMIT = "pl_host_thread_limit"
 _LINE_MARKER = re.compile(r'^# (\d+) "((?:\\.|[^"\\\n])*)"(.*)\n', re.MULTILINE)
 # Clang would read these, and their macros are gone by then.
 _GPU_PRAGMA = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+(?:unroll|nounroll|nv_).*", re.MULTILINE)
+_GRID_INDEX = re.compile(r"\b(\w+) = (?=[^=]*blockIdx)[^=]*threadIdx \. x(?! [*/%&<>])")
+_BOUNDS_CHECK = re.compile(r"(?P<index>\w+) (?P<sign>[<>])(?: =)? (?P<bound>\w+(?: [-+*.] \w+)*)")
 _OPENERS = {")": "(", "]": "["}
 _ATTRIBUTES = ("__attribute__", "alignas")
 # The compiler would take __restrict__ to mean that no other thread writes, even across a barrier.
@@ -70,6 +72,7 @@ class _Rewriter:
         self._output = self._words.copy()
         self._partner = _pair_brackets(self._words)
         self._scopes: list[tuple[int, bool]] = [(0, True)]  # where each begins, and whether it is a namespace
+        self._indices: set[str] = set()  # the names that seem to number the threads of a grid
         self.assembly: dict[str, str] = {}
         self.dynamic_shared: set[tuple[int, str]] = set()
 
@@ -90,6 +93,10 @@ class _Rewriter:
                     self._replace_assembly(at)
                 elif word == "while" and may_poll:
                     self._poll_in_loop(at)
+                elif word == "if":
+                    self._hoist_bounds_checks(at)
+            if "threadIdx" in words:
+                self._indices.update(_GRID_INDEX.findall(" ".join(words)))
             if "__shared__" in words:
                 self._declare_shared(statement)
             elif ("__device__" in words or "__constant__" in words) and self._is_variable(statement):
@@ -117,8 +124,12 @@ class _Rewriter:
             start = at + 1
 
     def _take(self, start: int, stop: int) -> str:
-        """Remove tokens, and return their text on one line."""
+        """Remove tokens, and return their text."""
         self._output[start:stop] = [""] * (stop - start)
+        return self._spell(start, stop)
+
+    def _spell(self, start: int, stop: int) -> str:
+        """Return the text of tokens on one line."""
         tokens = self._tokens[start:stop]
         return "".join(
             token[0] if at and tokens[at - 1].end() == token.start() else " " + token[0]
@@ -178,6 +189,26 @@ class _Rewriter:
         )
         if condition and condition not in (["0"], ["false"]) and not (is_declaration and condition[0] != "("):
             self._output[at + 1] = "(::pylaunch::host::poll(), "
+
+    def _hoist_bounds_checks(self, at: int) -> None:
+        """Precede each ``index < bound`` by a test that settles it for a row of threads; see thread_loop.h."""
+        start = at + 2
+        closer = self._partner.get(at + 1, at)
+        for stop in range(start, closer + 1):
+            if stop < closer and self._words[stop : stop + 2] not in (["&", "&"], ["|", "|"]):
+                continue
+            check = _BOUNDS_CHECK.fullmatch(" ".join(self._words[start:stop]))
+            if check and check["index"] in self._indices:
+                operands = f"({check['index']},{self._spell(stop - len(check['bound'].split()), stop)})"
+                if check["sign"] == "<":
+                    settled = f"::pylaunch::host::row_below{operands} ||"
+                elif re.fullmatch(r"\d", check["bound"]):
+                    settled = f"::pylaunch::host::row_above{operands} ||"
+                else:
+                    settled = f"!::pylaunch::host::row_below{operands} &&"
+                self._output[start] = f"({settled} {self._words[start]}"
+                self._output[stop - 1] += ")"
+            start = stop + 2
 
     def _declare_shared(self, statement: range) -> None:
         """A worker runs one block at a time, so shared memory is its thread-local storage."""

@@ -1,7 +1,7 @@
-// Makes the pl_host_kernel of a __global__ function: its parameter layout, and the loop over its threads.
+// Makes the pl_host_kernel of a __global__ function: its parameter layout, and the way into it.
 #pragma once
 
-#include "state.h"
+#include "thread_loop.h"
 
 namespace pylaunch::host {
 
@@ -51,56 +51,15 @@ constexpr auto count_to(Indices<Index...> indices = {}) {
     return count_to<Count>(Indices<Index..., sizeof...(Index)>{});
 }
 
-// Runs `thread` for each thread of the block, until one has waited and the scheduler has run the rest.
-template <class Body>
-inline void for_each_thread(dim3 size, Body thread) {
-  for (unsigned z = 0; z < size.z; z++) {
-    for (unsigned y = 0; y < size.y; y++) {
-      for (unsigned x = 0; x < size.x; x++) {
-        threadIdx = {x, y, z};
-        thread();
-        if (finish_block) return finish_block();
-      }
-    }
-  }
-}
-
-[[gnu::noinline]] inline void run_block_by_calls() {
-  for_each_thread(blockDim, [] { run.call_kernel(run.launch->params); });
-}
-
-template <class Body>
-inline void for_each_block(Body thread) {
-  const pl_host_launch &launch = *run.launch;
-  const dim3 grid(launch.grid[0], launch.grid[1], launch.grid[2]);
-  const dim3 size(launch.block[0], launch.block[1], launch.block[2]);
-  if (size.x - 1 >= 1024) __builtin_unreachable();
-  unsigned long row = run.first_block / grid.x;
-  uint3 block = {unsigned(run.first_block % grid.x), unsigned(row % grid.y), unsigned(row / grid.y)};
-
-  for (unsigned long left = run.block_count; left; left--) {
-    gridDim = grid;
-    blockDim = size;
-    blockIdx = block;
-    finish_block = nullptr;
-    // Only where the usual `blockIdx.x * blockDim.x + threadIdx.x` cannot wrap does the compiler see that
-    // neighbouring threads use neighbouring addresses.
-    if (block.x * size.x < 0x7fffffffu - 2048)
-      for_each_thread(size, thread);
-    else
-      run_block_by_calls();
-
-    if (++block.x < grid.x) continue;
-    block.x = 0;
-    if (++block.y < grid.y) continue;
-    block.y = 0;
-    block.z++;
-  }
-}
-
 // Calls `run_blocks` on frames that a fault can leave behind.
-[[gnu::noinline]] inline pl_host_outcome enter(const Run &fresh, void (*run_blocks)()) {
+[[gnu::noinline]] inline pl_host_outcome enter(const Run &fresh, unsigned long first_block,
+                                               void (*run_blocks)()) {
   run = fresh;
+  const unsigned *grid = run.launch->grid, *block = run.launch->block;
+  unsigned long row = first_block / grid[0];
+  PL_SET_INDEX(gridDim, grid[0], grid[1], grid[2]);
+  PL_SET_INDEX(blockDim, block[0], block[1], block[2]);
+  PL_SET_INDEX(blockIdx, first_block % grid[0], row % grid[1], row / grid[1]);
   run.first_frame.entry = run_blocks;
   switch_frames(nullptr, [](void *, char *stack_pointer) -> const Frames * {
     run.caller.address = stack_pointer;
@@ -141,10 +100,10 @@ struct Entry<Kernel, void(Parameters...), Indices<Index...>> {
 
   static pl_host_outcome start(const pl_host_launch *launch, unsigned long first, unsigned long count,
                                char *message, size_t message_size) {
-    Run fresh = {launch, first, count, call};
+    Run fresh = {launch, count, call};
     fresh.message = message;
     fresh.message_size = message_size;
-    return enter(fresh, run_blocks);
+    return enter(fresh, first, run_blocks);
   }
 };
 

@@ -118,6 +118,10 @@ class Scheduler {
   Warp &warp() { return warps[running / 32]; }
   unsigned lane_bit() const { return 1u << running % 32; }
 
+  static void become(const Thread &thread) {
+    PL_SET_INDEX(threadIdx, thread.index.x, thread.index.y, thread.index.z);
+  }
+
   static Scheduler *create() {
     unsigned count = threads_per_block();
     auto *self = (Scheduler *)__builtin_calloc(1, sizeof(Scheduler) + count * sizeof(Thread));
@@ -155,10 +159,7 @@ class Scheduler {
     }
     self.warp().ready &= ~self.lane_bit();
     __builtin_memset(self.partial_barriers, 0, sizeof self.partial_barriers);
-    finish_block = [] {
-      run.scheduler->retire();
-      finish_block = nullptr;
-    };
+    finish_block = [] { run.scheduler->retire(); };
     return self;
   }
 
@@ -244,7 +245,7 @@ class Scheduler {
   [[gnu::noinline]] void suspend() {
     previous = running;
     running = pick_next();
-    threadIdx = threads[running].index;
+    become(threads[running]);
     switch_frames(this, [](void *scheduler, char *stack_pointer) -> const Frames * {
       Scheduler &self = *(Scheduler *)scheduler;
       if (!save_frames(self.threads[self.previous].frames, stack_pointer, self.base))
@@ -267,7 +268,7 @@ class Scheduler {
     const Warp &warp = warps[index];
     unsigned rank = index * 32 + __builtin_ctz(warp.polling ? warp.polling : warp.meeting);
     const Thread &self = threads[rank];
-    threadIdx = self.index;
+    become(self);
     if (warp.polling) fail("waits at a barrier that can never complete: no thread is left to arrive");
 
     const Thread *lanes = threads + index * 32;

@@ -14,13 +14,17 @@ static __thread dim3 blockDim, gridDim;
 // Set once a thread of the block has had to wait: it runs the rest of the block, in place of that loop.
 static __thread void (*finish_block)();
 
+// Assigning a whole struct would take its address.
+#define PL_SET_INDEX(variable, new_x, new_y, new_z) \
+  (variable.x = new_x, variable.y = new_y, variable.z = new_z)
+
 class Scheduler;
 
 // One call of pl_host_kernel::run. The alignment keeps this library's thread storage from looking like an
 // old glibc's to the sanitizers, which then read a header that is not there.
 struct alignas(64) Run {
   const pl_host_launch *launch;
-  unsigned long first_block, block_count;
+  unsigned long block_count;
   void (*call_kernel)(const void *params);
 
   Frames caller;  // empty, at the base of the threads' stack
