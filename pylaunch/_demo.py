@@ -1,0 +1,48 @@
+"""``python -m pylaunch demo``: compile kernels, launch them on NumPy's data, and check the answers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import pylaunch as pl
+
+_AXPY = r"""
+extern "C" __global__ void axpy(float a, const float *x, float *y, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) y[i] += a * x[i];
+}
+"""
+
+
+def _check(what: str, actual: np.ndarray[Any, Any], expected: np.ndarray[Any, Any]) -> None:
+    if wrong := np.count_nonzero(actual != expected):
+        raise pl.Error(f"{what}: {wrong} of {expected.size} values are wrong")
+    print(f"{what}: all {expected.size} values are right")
+
+
+def _show_launches() -> None:
+    values = np.arange(1000, dtype="float32")
+    x, y = pl.to_device(values), pl.zeros(values.size, "float32")
+    axpy = pl.compile(_AXPY).kernel("axpy").configure(grid=4, block=256)
+
+    axpy(2.0, x, y, values.size)
+    _check("axpy", y.numpy(), 2 * values)
+
+    with pl.current_stream().batch():
+        for step in range(100):
+            axpy(step, x, y, values.size)
+    _check("100 launches in a batch", y.numpy(), (2 + sum(range(100))) * values)
+
+    try:
+        axpy(2.0, x.view("int32"), y, values.size)
+    except TypeError as error:
+        print(f"a wrong argument is refused: {error}")
+
+
+def run(which: str | None) -> None:
+    device = pl.Device(which)
+    print(f"Running on {device.name} ({device.kind})")
+    with pl.Stream(device):
+        _show_launches()
