@@ -3,6 +3,8 @@
 import os
 import runpy
 import shlex
+import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from setuptools.command.build_ext import build_ext
 
 # TLS descriptors (-mtls-dialect=gnu2) are left out on purpose: before glibc 2.40 they clobber vector
 # registers at a thread's first access.
-CODE_FLAGS = ["-O2", "-g1", "-flto=auto", "-fno-plt", "-fvisibility=hidden", "-pthread"]
+CODE_FLAGS = ["-O2", "-g1", "-fno-plt", "-fvisibility=hidden", "-pthread"]
 LANGUAGE_FLAGS = ["-std=c11", "-D_GNU_SOURCE"]
 WARNING_FLAGS = ["-Wall", "-Wextra", "-Wno-unused-parameter", "-Wno-missing-field-initializers"]
 
@@ -28,9 +30,19 @@ def user_flags(variable):
 class BuildExtension(build_ext):
     """Looks for the headers only when it compiles, and compiles the files in parallel."""
 
+    def link_time_flags(self):
+        """Link-time optimisation, unless the linker lacks the compiler's plugin."""
+        with tempfile.TemporaryDirectory() as folder:
+            command = [*self.compiler.linker_so, "-flto=auto", "-xc", "-", "-o", f"{folder}/probe.so"]
+            probe = subprocess.run(command, input=b"int probe;", capture_output=True, check=False)
+        return [] if probe.returncode else ["-flto=auto"]
+
     def build_extension(self, extension):
         cuda_include_dir = runpy.run_path("tools/toolchain.py")["cuda_include_dir"]
-        extension.extra_compile_args += ["-isystem", numpy.get_include(), f"-I{cuda_include_dir()}"]
+        headers = ["-isystem", numpy.get_include(), f"-I{cuda_include_dir()}"]
+        code = CODE_FLAGS + self.link_time_flags()
+        extension.extra_compile_args = LANGUAGE_FLAGS + WARNING_FLAGS + headers + code + user_flags("CFLAGS")
+        extension.extra_link_args = code + user_flags("LDFLAGS")
         compile_serially = self.compiler.compile
 
         def compile_in_parallel(sources, **options):
@@ -50,8 +62,6 @@ setup(
             depends=files("csrc/*/*.h", "pylaunch/include/**/*.h", "setup.py"),
             include_dirs=["csrc", "pylaunch/include"],
             libraries=["dl", "m"],
-            extra_compile_args=LANGUAGE_FLAGS + WARNING_FLAGS + CODE_FLAGS + user_flags("CFLAGS"),
-            extra_link_args=CODE_FLAGS + user_flags("LDFLAGS"),
         )
     ],
 )
