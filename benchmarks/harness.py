@@ -7,7 +7,7 @@ and a ratio is the median of the ratios within each round.
         device = harness.require_gpu()
         cases = {"C": harness.load_c("copy.c").loop, "pylaunch": harness.loop("f(x)", f=f, x=x)}
         with harness.attempt("CuPy"):
-            cases["CuPy"] = ...
+            harness.add(cases, "CuPy", harness.loop(...))
         times = harness.measure(cases, calls=200, before=device.synchronize)
         ratio = times["pylaunch"] / times["C"]
         harness.table("Copies", ["Time", "Against C"], [[times["pylaunch"], ratio.at_most(1.05)]])
@@ -69,7 +69,8 @@ class Samples:
     def __str__(self) -> str:
         scale, unit = self._unit()
         digits = 0 if self.median / scale >= 100 else 1 if self.median / scale >= 10 else 2
-        return f"{self.median / scale:.{digits}f} ± {self.spread / scale:.{digits}f} {unit}".rstrip()
+        spread = f" ± {self.spread / scale:.{digits}f}" if len(self.values) > 1 else ""
+        return f"{self.median / scale:.{digits}f}{spread} {unit}".rstrip()
 
     def _against(self, relation: str, target: float, met: bool) -> str:
         scale, unit = self._unit()
@@ -105,6 +106,12 @@ def loop(statement: str, **names: object) -> Case:
     scope: dict[str, Any] = dict(names)
     exec(f"def case(_calls{parameters}):\n    for i in range(_calls):\n{body}", scope)
     return scope["case"]
+
+
+def add(cases: dict[str, Case], name: str, case: Case) -> None:
+    """Adds a peer's case once it has been seen to work, so that it fails inside `attempt` or not at all."""
+    case(1)
+    cases[name] = case
 
 
 def measure(

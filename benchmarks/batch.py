@@ -1,0 +1,104 @@
+"""Batched launches from a Python loop, beside a C loop of plain launches, timed until the GPU is done."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import random
+
+import pylaunch as pl
+from benchmarks import _baseline, harness
+
+CALLS = 4000
+STEP_KERNELS = 40
+
+
+class Steps:
+    """Times one sequence of order-sensitive kernels both ways, and checks that the results agree."""
+
+    def __init__(self, device, kernels):
+        self.device, self.kernels = device, kernels
+        self.launches = [kernels.launch(f"step{index}") for index in range(STEP_KERNELS)]
+        self.handles = [kernels.c_handle(f"step{index}") for index in range(STEP_KERNELS)]
+
+    def row(self, title, choices, grids, target, host_target=None):
+        c_stream, stream = pl.Stream(), pl.Stream()
+        c_state, state = pl.zeros(1, "uint32", stream=c_stream), pl.zeros(1, "uint32", stream=stream)
+        launches = [self.launches[choice] for choice in choices]
+
+        def same_grid(calls):
+            with stream.batch():
+                for i in range(calls):
+                    launches[i](state, i)
+
+        def any_grid(calls):
+            with stream.batch():
+                for i in range(calls):
+                    launches[i](state, i, grid=grids[i])
+
+        c_arguments = (
+            (ctypes.c_void_p * CALLS)(*(self.handles[choice] for choice in choices)),
+            (ctypes.c_uint * CALLS)(*(grids or [1] * CALLS)),
+            c_state.ptr,
+            c_stream.handle,
+        )
+        cases = {
+            "C": functools.partial(self.kernels.call_c, "step_loop", *c_arguments),
+            "batch": any_grid if grids else same_grid,
+        }
+        done = harness.measure(cases, calls=CALLS, rounds=15, finish=self.device.synchronize)
+        if state.numpy() != c_state.numpy():
+            raise AssertionError(f"{title}: the batch's result differs from the C loop's")
+        host = harness.measure(
+            {"batch": cases["batch"]}, calls=CALLS, rounds=15, before=self.device.synchronize
+        )["batch"]
+        gain = (done["C"] / done["batch"]).at_least(target)
+        return [title, done["C"], done["batch"], gain, host.at_most(host_target) if host_target else host]
+
+
+def gains(device, kernels):
+    steps, seeded = Steps(device, kernels), random.Random(0)
+    repeating = [i % STEP_KERNELS for i in range(CALLS)]
+    shuffled, grids = seeded.choices(range(STEP_KERNELS), k=CALLS), seeded.choices(range(1, 17), k=CALLS)
+    harness.table(
+        "Dependent tiny kernels with new arguments each time, per kernel",
+        ["Work", "C loop", "Batch", "Gain", "The batch's host time"],
+        [
+            steps.row("One kernel", [0] * CALLS, None, 3, host_target=600),
+            steps.row("A repeating step of 40 kernels", repeating, None, 2.5),
+            steps.row("Kernels and grids at random", shuffled, grids, 1.3),
+        ],
+    )
+
+
+def costs(device, kernels):
+    """Where a batch cannot help."""
+    stream = pl.Stream()
+    names = {
+        "stream": stream,
+        "state": pl.zeros(1, "uint32"),
+        "step": kernels.launch("step0"),
+        "spin": kernels.launch("spin"),
+    }
+    work = {
+        "A batch of one launch": ("step(state, i)", 500, 1.10),
+        "A batch of two launches": ("step(state, i); step(state, i)", 250, 1.10),
+        "100 kernels of about 100 µs": ("for _ in range(100): spin(200_000)", 1, 1.01),
+    }
+    rows = []
+    with stream:
+        for title, (code, calls, target) in work.items():
+            cases = {
+                "plain": harness.loop(code, **names),
+                "batch": harness.loop(f"with stream.batch():\n    {code}", **names),
+            }
+            times = harness.measure(cases, calls=calls, finish=device.synchronize)
+            rows.append([title, *times.values(), (times["batch"] / times["plain"]).at_most(target)])
+    harness.table("Where a batch cannot help", ["Work", "No batch", "Batch", "Ratio"], rows)
+
+
+def main():
+    with harness.require_gpu() as device:
+        kernels = _baseline.Kernels()
+        gains(device, kernels)
+        costs(device, kernels)

@@ -1,0 +1,60 @@
+"""pylaunch's own cost, against the tests' fake driver set to return at once; and the cost of importing it.
+
+It needs no GPU. The times include the Python loop around the call.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import subprocess
+import sys
+
+import pylaunch as pl
+from benchmarks import _baseline, harness
+from tests.fake import driver
+
+IMPORT = """
+import time, numpy
+start = time.perf_counter_ns()
+import pylaunch
+print(time.perf_counter_ns() - start)
+"""
+
+
+def import_time():
+    runs = [int(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(8)]
+    return harness.Timing(runs[1:])  # the first may have written bytecode
+
+
+def main():
+    ctypes.CDLL(str(driver.library_path()))  # from now on this is the process's libcuda.so.1
+    driver.FakeDriver().settings.instant = True
+    with pl.Device("cuda:0"):
+        kernels = _baseline.Kernels()
+        arguments = _baseline.argument_lists([pl.empty(1024) for _ in range(8)])
+        few, many = (
+            _baseline.call_loop("launch({})", arguments[name], launch=kernels.launch(name))
+            for name in arguments
+        )
+
+        def batched(calls):
+            with pl.current_stream().batch():
+                few(calls)
+
+        work = {
+            "A launch with 3 buffers and an int": (few, 150),
+            "A launch with 8 buffers and 16 ints": (many, 300),
+            "The first, in a batch": (batched, None),
+            "`DeviceBuffer(n)` made and dropped": (harness.loop("make(1 << 20)", make=pl.DeviceBuffer), 150),
+            "`empty(shape, dtype)` made and dropped": (
+                harness.loop("make((512, 512), 'float32')", make=pl.empty),
+                None,
+            ),
+            "The empty loop": (harness.loop("pass"), None),
+        }
+        times = harness.measure({name: case for name, (case, _) in work.items()}, calls=5000, rounds=51)
+    rows = [
+        [name, times[name].at_most(target) if target else times[name]] for name, (_, target) in work.items()
+    ]
+    rows.append(["`import pylaunch`, beyond NumPy", import_time().at_most(20e6)])
+    harness.table("Against a driver that returns at once", ["Work", "Time"], rows)
