@@ -121,7 +121,7 @@ struct pl_backend {
   pl_status (*chain_create)(pl_device *device, const pl_launch *launches, size_t count,
                             pl_native_chain **chain);
   pl_status (*chain_launch)(pl_device *device, pl_native_stream *stream, pl_native_chain *chain,
-                            const pl_launch *launches);
+                            const pl_launch *launches, size_t count);
   void (*chain_destroy)(pl_device *device, pl_native_chain *chain);
 
   // A stream joins a capture by waiting for an event recorded in it, and must be joined back.
@@ -130,7 +130,8 @@ struct pl_backend {
   pl_status (*capture_end)(pl_device *device, pl_native_stream *stream, pl_native_graph **graph);
   // The id of the capture that the stream is in, never used again, or 0.
   pl_status (*capture_query)(pl_device *device, pl_native_stream *stream, uint64_t *id);
-  // Calls `gone`, on any thread, once another library's graph can run no more. NULL if only we capture.
+  // Calls `gone`, on any thread, once another library's graph can run no more, or at once if this
+  // fails. NULL if only we capture.
   pl_status (*capture_watch)(pl_device *device, pl_native_stream *stream, void (*gone)(void *),
                              void *context);
   pl_status (*graph_launch)(pl_device *device, pl_native_stream *stream, pl_native_graph *graph);

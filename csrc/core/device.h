@@ -34,12 +34,13 @@ struct pl_device {
   _Atomic(pl_pool *) descriptor_pool;
   void *wrapper;  // the layer above's
 
-  pl_mutex lock;  // guards the rest
+  pl_mutex lock;  // guards the lists; nothing is locked under it
   pl_list streams, pools, captures;
   pl_list retired;  // dropped resources that queued work still uses
   _Atomic size_t retired_count;
   _Atomic(pl_stream *) side_stream;  // never blocked and never captured
-  _Atomic int implicit_batches;      // open batches on streams that are ordered with the default one
+  _Atomic int entangled;  // streams that hold back launches which others are implicitly ordered after
+  _Atomic int holding;    // streams that hold owners
   pl_device *next;
 };
 
@@ -57,6 +58,8 @@ void pl_devices_abandon(void);
 pl_device *pl_devices_first(void);
 
 pl_status pl_device_synchronize(pl_device *device);
+// What follows every wait that a user asked for: lets go of what is done, and reports a fault.
+pl_status pl_device_after_wait(pl_device *device);
 pl_status pl_device_side_stream(pl_device *device, pl_stream **stream);
 
 #endif

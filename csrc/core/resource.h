@@ -17,7 +17,7 @@ typedef struct {
   void (*recycle)(pl_resource *resource);
   void (*dispose)(pl_resource *resource);
   bool outlives_streams;  // a borrowed handle that it was used on may be gone by then
-  bool disruptive;        // disposing of it waits for the device and breaks captures
+  bool disruptive;        // disposing of it may wait for the whole device
 } pl_resource_class;
 
 struct pl_resource {
@@ -52,9 +52,15 @@ void pl_resource_set_ready(pl_resource *resource);
 // Makes `stream` wait for all uses so far; with no stream, the host waits.
 pl_status pl_resource_join(pl_resource *resource, pl_stream *stream);
 
-// An export to a consumer's stream, which first waits for all uses. It lasts until pl_use_end_export.
+// An export to a consumer's stream, which first waits for all uses. It lasts until pl_use_end_export,
+// or with no `use` as long as the resource. A capture keeps the resource instead, and `*use` is NULL.
 pl_status pl_resource_export(pl_resource *resource, pl_stream *stream, pl_use **use);
 void pl_use_end_export(pl_use *use);
+
+// Disposes of retired resources whose uses are over, the disruptive ones only if told.
+void pl_resources_collect(pl_device *device, bool disrupt);
+// The same, but it gives up at the first few that are still in use.
+void pl_resources_collect_some(pl_device *device);
 
 // For resources with no references left.
 bool pl_resource_poll(pl_resource *resource);

@@ -39,11 +39,7 @@ typedef struct {
 // `uses` may be NULL.
 pl_status pl_submit(pl_stream *stream, pl_work work, pl_uses *uses);
 
-// With the lock held: queues what a batch has held back.
-pl_status pl_flush_locked(pl_stream *stream);
-pl_status pl_flush(pl_stream *stream);
-
-// With the lock held: hands on the owners whose work is known to be done.
-void pl_holds_release(pl_stream *stream);
+// Queues nothing, but flushes, orders and notes the uses.
+pl_status pl_submit_nothing(pl_stream *stream, pl_uses *uses);
 
 #endif

@@ -137,4 +137,15 @@ bool pl_cuda_enter_quietly(pl_device *device, pl_cuda_scope *scope);
 // Returns `status`.
 pl_status pl_cuda_leave(const pl_cuda_scope *scope, pl_status status);
 
+// The body of an entry: returns the status of `work`, done in a relaxed scope.
+#define PL_CUDA_RETURN_IN_SCOPE(device, work)     \
+  pl_cuda_scope scope_;                           \
+  PL_TRY(pl_cuda_enter_relaxed(device, &scope_)); \
+  return pl_cuda_leave(&scope_, work)
+
+// The body of a quiet entry.
+#define PL_CUDA_QUIETLY(device, call) \
+  pl_cuda_scope scope_;               \
+  if (pl_cuda_enter_quietly(device, &scope_)) pl_cuda_leave(&scope_, ((void)(call), PL_OK))
+
 #endif

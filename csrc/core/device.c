@@ -1,0 +1,94 @@
+#include "core/device.h"
+
+#include <stdlib.h>
+
+#include "core/batch.h"
+#include "core/capture.h"
+#include "core/holds.h"
+#include "core/pool.h"
+
+static _Atomic(pl_device *) devices;
+
+pl_device *pl_devices_first(void) { return pl_load(devices); }
+
+pl_status pl_device_init(pl_device *device) {
+  pl_mutex_init(&device->lock);
+  pl_list_init(&device->streams);
+  pl_list_init(&device->pools);
+  pl_list_init(&device->captures);
+  pl_list_init(&device->retired);
+  PL_TRY(pl_stream_create_default(device));
+  pl_status status = pl_pool_create(device, 0, SIZE_MAX, &device->pool);
+  if (status) {
+    free(device->default_stream);
+    return status;
+  }
+  device->next = pl_load(devices);
+  while (!atomic_compare_exchange_weak(&devices, &device->next, device)) {
+  }
+  return PL_OK;
+}
+
+void pl_device_lose(pl_device *device) {
+  if (atomic_flag_test_and_set(&device->fault_claimed)) return;
+  pl_error now = *pl_last_error();
+  pl_blame("%s is unusable in this process after an earlier error", device->label);
+  device->first_fault = *pl_last_error();
+  pl_store(device->lost, &device->first_fault);
+  pl_fail_again(&now);
+}
+
+void pl_devices_abandon(void) {
+  static const pl_error exiting = {.status = PL_FAILED, .message = "the process is exiting"};
+  for (pl_device *device = pl_devices_first(); device; device = device->next)
+    pl_store(device->lost, &exiting);
+}
+
+pl_status pl_device_side_stream(pl_device *device, pl_stream **stream) {
+  *stream = pl_load(device->side_stream);
+  if (*stream) return PL_OK;
+  pl_stream *made;
+  PL_TRY(pl_stream_create(device, 0, &made));
+  if (atomic_compare_exchange_strong(&device->side_stream, stream, made)) {
+    *stream = made;
+  } else {
+    pl_stream_release(made);
+  }
+  return PL_OK;
+}
+
+pl_status pl_device_after_wait(pl_device *device) {
+  pl_holds_collect(device);
+  pl_resources_collect(device, false);
+  return device->backend->device_take_fault(device);
+}
+
+static pl_status wait_for_all(pl_device *device, pl_stream **streams, uint64_t *numbers, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    if (pl_load(streams[i]->durable)) PL_TRY(pl_refuse_in_capture(streams[i], "synchronizing the device"));
+    PL_TRY(pl_flush(streams[i], &numbers[i]));
+  }
+  // Signals interrupt these waits, and leave little for the one that they cannot.
+  for (size_t i = 0; i < count; i++) {
+    if (pl_load(streams[i]->durable)) PL_TRY(pl_stream_await(streams[i], numbers[i]));
+  }
+  PL_TRY(device->backend->device_synchronize(device));
+  for (size_t i = 0; i < count; i++) pl_stream_complete(streams[i], numbers[i]);
+  return PL_OK;
+}
+
+pl_status pl_device_synchronize(pl_device *device) {
+  PL_TRY(pl_device_check(device));
+  if (pl_captures_in_progress(device)) return pl_fail_in_capture("synchronizing the device");
+  pl_stream **streams;
+  size_t count;
+  PL_TRY(pl_streams_list(device, &streams, &count));
+  uint64_t *numbers = calloc(count, sizeof *numbers);
+  pl_status status = numbers ? wait_for_all(device, streams, numbers, count) : pl_fail_malloc();
+  free(numbers);
+  pl_streams_release(streams, count);
+  PL_TRY(status);
+  pl_garbage_dispose();
+  pl_resources_collect(device, true);
+  return pl_device_after_wait(device);
+}

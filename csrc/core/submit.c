@@ -1,0 +1,121 @@
+#include "core/submit.h"
+
+#include "core/batch.h"
+#include "core/capture.h"
+#include "core/holds.h"
+#include "core/producer.h"
+
+// What a piece of work is about to become.
+typedef enum { QUEUED, HELD_BACK, CAPTURED } fate;
+
+// Notes the work's number on each resource, or gives the first that this stream has not met.
+static inline pl_resource *note_uses(pl_stream *stream, const pl_uses *uses, uint64_t number) {
+  for (uint32_t i = 0; i < uses->resource_count; i++) {
+    pl_use *use = pl_resource_find_use(uses->resources[i], stream);
+    if (PL_UNLIKELY(!use)) return uses->resources[i];
+    pl_store(use->number, number);
+  }
+  return NULL;
+}
+
+static PL_COLD pl_status introduce_all(pl_stream *stream, const pl_uses *uses) {
+  for (uint32_t i = 0; i < uses->resource_count; i++) {
+    if (!pl_resource_find_use(uses->resources[i], stream))
+      PL_TRY(pl_resource_introduce(uses->resources[i], stream));
+  }
+  return PL_OK;
+}
+
+static inline pl_status admit(pl_stream *stream, pl_uses *uses, fate fate, uint64_t number) {
+  if (uses->hold_count) PL_TRY(pl_holds_take(stream, uses, number));
+  if (fate == HELD_BACK) return PL_OK;
+  if (PL_UNLIKELY(stream->per_thread) && stream->fence_count) {
+    PL_TRY(stream->device->backend->stream_wait_event(stream->device, stream->handle,
+                                                      pl_fence_latest(stream)->event));
+  }
+  return uses->producer_count ? pl_producers_await(stream, uses->producers, uses->producer_count, false)
+                              : PL_OK;
+}
+
+static pl_status admit_captured(pl_stream *stream, const pl_uses *uses) {
+  PL_TRY(pl_flush_locked(stream));  // refuses, if there is anything to flush
+  return pl_producers_await(stream, uses->producers, uses->producer_count, true);
+}
+
+// Does all that comes before the work itself. If it succeeds the stream is locked. Whatever needs
+// another stream is done with the lock released, after which the questions are asked again.
+static inline pl_status begin(pl_stream *stream, pl_uses *uses, const pl_launch *launch,
+                              const char *uncapturable, fate *fate) {
+  PL_TRY(pl_device_check(stream->device));
+  PL_TRY(pl_flush_entangled(stream));
+  for (uint32_t i = 0; i < uses->producer_count; i++) {
+    if (pl_load(uses->producers[i].stream->batches)) PL_TRY(pl_flush(uses->producers[i].stream, NULL));
+  }
+  bool may_hold_back = launch && uses->in_batch;
+  for (uint64_t kept_by = 0;;) {
+    pl_lock(&stream->lock);
+    uint64_t capture;
+    pl_status status = pl_capture_query(stream, &capture);
+    if (PL_LIKELY(!status && !capture)) {
+      *fate = may_hold_back && pl_batch_wants(stream, launch, uses) ? HELD_BACK : QUEUED;
+      if (*fate == QUEUED && pl_batch_holds_back(stream)) status = pl_flush_locked(stream);
+      if (PL_LIKELY(!status)) {
+        uint64_t number = pl_stream_now(stream);
+        if (PL_UNLIKELY(note_uses(stream, uses, number))) {
+          pl_unlock(&stream->lock);
+          PL_TRY(introduce_all(stream, uses));
+          may_hold_back = *fate == HELD_BACK;  // the number just spent would hide an idle stream
+          continue;
+        }
+        status = admit(stream, uses, *fate, number);
+      }
+    } else if (!status && capture != kept_by) {
+      pl_unlock(&stream->lock);
+      if (uncapturable) return pl_fail_in_capture(uncapturable);
+      PL_TRY(pl_capture_keep(stream, capture, uses));
+      kept_by = capture;
+      continue;
+    } else if (!status) {
+      *fate = CAPTURED;
+      status = admit_captured(stream, uses);
+    }
+    if (PL_UNLIKELY(status)) pl_unlock(&stream->lock);
+    return status;
+  }
+}
+
+static inline pl_status finish(pl_stream *stream, const pl_uses *uses, fate fate, pl_status status) {
+  if (PL_LIKELY(!status) && fate != HELD_BACK) {
+    if (uses->producer_count) {
+      status = pl_producers_hold_back(stream, uses->producers, uses->producer_count, fate == CAPTURED);
+    }
+    if (fate == QUEUED) {
+      if (PL_UNLIKELY(stream->per_thread) && !status) status = pl_fence_record(stream);
+      if (stream->held_last) pl_holds_tend(stream);
+    }
+  }
+  pl_unlock(&stream->lock);
+  return status;
+}
+
+pl_status pl_submit_launch(pl_stream *stream, const pl_launch *launch, pl_uses *uses) {
+  fate fate;
+  PL_TRY(begin(stream, uses, launch, NULL, &fate));
+  pl_status status =
+      fate == HELD_BACK ? pl_batch_add(stream, launch, uses) : pl_launch_plainly(stream, launch);
+  return finish(stream, uses, fate, status);
+}
+
+pl_status pl_submit(pl_stream *stream, pl_work work, pl_uses *uses) {
+  pl_uses none = {0};
+  if (!uses) uses = &none;
+  fate fate;
+  PL_TRY(begin(stream, uses, NULL, work.uncapturable, &fate));
+  return finish(stream, uses, fate, work.queue(stream, work.context));
+}
+
+static pl_status queue_nothing(pl_stream *stream, void *context) { return PL_OK; }
+
+pl_status pl_submit_nothing(pl_stream *stream, pl_uses *uses) {
+  return pl_submit(stream, (pl_work){queue_nothing}, uses);
+}
