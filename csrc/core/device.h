@@ -32,7 +32,7 @@ struct pl_device {
   pl_stream *default_stream;
   pl_pool *pool;  // the first default pool
   _Atomic(pl_pool *) descriptor_pool;
-  void *wrapper;  // the layer above's
+  _Atomic(void *) wrapper;  // the layer above's
 
   pl_mutex lock;  // guards the lists; nothing is locked under it
   pl_list streams, pools, captures;

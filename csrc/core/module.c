@@ -64,7 +64,7 @@ static pl_status add_kernel(pl_module *module, const char *symbol, const char *n
 pl_status pl_module_find_kernel(pl_module *module, const char *symbol, const char *name, pl_kernel **kernel) {
   PL_TRY(pl_device_check(module->resource.device));
   for (*kernel = pl_load(module->kernels); *kernel; *kernel = (*kernel)->next) {
-    if (strcmp((*kernel)->symbol, symbol) == 0) return PL_OK;
+    if (strcmp((*kernel)->symbol, symbol) == 0 && strcmp((*kernel)->name, name) == 0) return PL_OK;
   }
   return add_kernel(module, symbol, name, NULL, kernel);
 }

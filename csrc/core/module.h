@@ -13,7 +13,7 @@ struct pl_module {
 // One reference. See the back end's module_load; with no image the module is for pl_module_add_function.
 pl_status pl_module_load(pl_device *device, const void *image, size_t size, int opt_level, char *log,
                          size_t log_size, pl_module **module);
-// The same kernel each time for one symbol.
+// The same kernel each time for one symbol and name.
 pl_status pl_module_find_kernel(pl_module *module, const char *symbol, const char *name, pl_kernel **kernel);
 pl_status pl_module_add_function(pl_module *module, void *address, const char *name, pl_kernel **kernel);
 

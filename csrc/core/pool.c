@@ -398,7 +398,6 @@ void pl_pool_drop(pl_pool *pool) {
 
 pl_status pl_pool_measure(pl_pool *pool, pl_pool_usage *usage) {
   PL_TRY(pl_device_check(pool->device));
-  pl_resources_collect(pool->device, false);
   pl_lock(&pool->lock);
   *usage = (pl_pool_usage){.allocated = pool->allocated, .peak = pool->peak};
   pl_unlock(&pool->lock);
@@ -408,7 +407,6 @@ pl_status pl_pool_measure(pl_pool *pool, pl_pool_usage *usage) {
 
 pl_status pl_pool_list_outstanding(pl_pool *pool, pl_extent **extents, size_t *count) {
   PL_TRY(pl_device_check(pool->device));
-  pl_resources_collect(pool->device, false);
   pl_lock(&pool->lock);
   size_t capacity = 1;
   PL_LIST_EACH(link, &pool->outstanding) capacity++;

@@ -5,6 +5,7 @@
 #include "core/batch.h"
 #include "core/capture.h"
 #include "core/fence.h"
+#include "core/slots.h"
 
 // Short waits are cheapest on the stream itself. Longer ones move to a fence, which work that other
 // threads add cannot push back.
@@ -14,6 +15,7 @@ static void dispose(pl_garbage *garbage) {
   pl_stream *stream = PL_CONTAINER(garbage, pl_stream, garbage);
   pl_device *device = stream->device;
   pl_batch_destroy(stream);
+  pl_slots_destroy(pl_load(stream->slots));
   for (unsigned i = 0; i < PL_FENCE_COUNT; i++) {
     if (stream->fences[i].event) device->backend->event_destroy(device, stream->fences[i].event);
   }

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "cuda/entries.h"
+#include "cuda/tensor_map.h"
 
 static pl_backend backend = {.kind = "cuda"};
 
@@ -12,6 +13,7 @@ static pl_status synchronize(pl_device *device) {
 static void fill_backend(void) {
   backend.device_synchronize = synchronize;
   backend.device_take_fault = pl_device_check;
+  backend.tensor_map_encode = pl_cuda_tensor_map_encode;
   pl_cuda_add_streams(&backend);
   pl_cuda_add_memory(&backend);
   pl_cuda_add_copies(&backend);

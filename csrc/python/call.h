@@ -23,11 +23,11 @@ typedef struct {
   int64_t shape[PL_MAX_DIMS], strides[PL_MAX_DIMS];  // strides in bytes
 } py_array;
 
-enum { PY_CALL_INLINE = 24, PY_CALL_PRODUCERS = 8 };
+enum { PY_CALL_INLINE = 64, PY_CALL_PRODUCERS = 8 };
 
 // Something to undo at the end of a call.
 typedef struct {
-  void (*undo)(void *context);
+  void (*undo)(void *context);  // NULL for a pinned DeviceBuffer
   void *context;
 } py_pin;
 
@@ -39,11 +39,10 @@ typedef struct {
   uint32_t pin_count, capacity;  // of pins, resources and holds alike
   // Arrays that a dispatcher has read already, by argument, with NULL for the rest; or NULL.
   const py_array *const *known;
-  PyObject *stream_object;
-  bool stream_retained;
-  // The current stream of the library whose array was read last, asked for once a call.
+  PyObject *stream_object;  // a Stream, pinned
+  // The library whose array was read last, which is asked for its current stream once a call.
   const void *library;
-  pl_stream *library_stream;
+  bool on_library_stream;
   pl_resource *inline_resources[PY_CALL_INLINE];
   pl_hold inline_holds[PY_CALL_INLINE];
   py_pin inline_pins[PY_CALL_INLINE];
@@ -55,18 +54,39 @@ typedef struct {
 int py_call_begin(py_call *call, pl_device *device, PyObject *stream);
 void py_call_end(py_call *call);
 
+// Ends the call, and gives None unless `result` is negative.
+static inline PyObject *py_call_end_with_none(py_call *call, int result) {
+  py_call_end(call);
+  return result < 0 ? NULL : Py_NewRef(Py_None);
+}
+
 enum { PY_ARRAY_LAYOUT = 1 };
 
 // Gives 1 if `object` is an array, which the call then uses, and 0 if it is none. Refuses memory that the
 // call's device cannot reach, closed buffers and lazily conjugated or negated tensors.
 int py_call_read_array(py_call *call, PyObject *object, int flags, py_array *array);
 
+// Makes room for one more pin, resource and hold.
+PL_COLD int py_call_grow(py_call *call);
+static inline int py_call_reserve(py_call *call) {
+  // The capacity is a power of two.
+  return PL_LIKELY((call->pin_count | call->uses.resource_count | call->uses.hold_count) < call->capacity)
+             ? 0
+             : py_call_grow(call);
+}
+
 // The call uses `resource`, which the caller keeps alive until the end.
 int py_call_use(py_call *call, pl_resource *resource);
 // Runs `undo` at the end, with the GIL; or at once if this fails.
 int py_call_defer(py_call *call, void (*undo)(void *), void *context);
+// Keeps an object until the end, stealing the reference.
+int py_call_keep(py_call *call, PyObject *object);
 // Keeps `owner`, whose reference it steals, until the work is done.
 int py_call_hold(py_call *call, PyObject *owner, size_t bytes);
+// The same, but only until the work is queued: the owner's allocator is ordered with the call's stream.
+int py_call_hold_until_queued(py_call *call, PyObject *owner);
+// The work comes after what `producer` has queued. Takes the reference to it.
+int py_call_follow(py_call *call, pl_stream *producer, bool hold_back);
 
 // Work other than a kernel of ours.
 int py_call_submit(py_call *call, pl_work work);

@@ -2,9 +2,9 @@
 #ifndef PY_KERNEL_H
 #define PY_KERNEL_H
 
-#include "python/call.h"
+#include "python/plan.h"
 
-typedef struct py_plan py_plan;
+#include "core/module.h"
 
 typedef struct {
   PyObject_HEAD
@@ -32,6 +32,16 @@ typedef struct {
 } py_launch;
 
 extern PyTypeObject *py_kernel_type, *py_launch_type;
+
+// `description` is (name, params, steps, arity, size, strided[, module]). Retains the kernel's module.
+PyObject *py_kernel_create(pl_kernel *kernel, PyObject *description);
+static inline pl_device *py_kernel_device(const py_kernel *self) {
+  return self->kernel->module->resource.device;
+}
+
+// Both are called with the keywords of a launch.
+PyObject *py_kernel_call(PyObject *kernel, PyObject *const *args, size_t count, PyObject *keywords);
+PyObject *py_kernel_configure(PyObject *kernel, PyObject *const *args, Py_ssize_t count, PyObject *keywords);
 
 // Reads an int or up to three into `dims`. `what` is "grid", "block" or "cluster".
 int py_read_dims(PyObject *value, const char *what, uint32_t dims[3]);

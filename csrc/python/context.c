@@ -1,0 +1,101 @@
+#include "python/context.h"
+
+#include "cuda/backend.h"
+#include "host/backend.h"
+#include "python/arguments.h"
+#include "python/extension.h"
+#include "python/stream.h"
+
+typedef struct block {
+  struct block *outer;
+  PyObject *owner, *stream;
+  pl_device *device;
+  bool batch;
+} block;
+
+static _Thread_local block *innermost;
+static _Atomic(pl_device *) default_device;
+
+int py_context_push(PyObject *owner, pl_device *device, PyObject *stream, bool batch) {
+  block *entered = PyMem_Malloc(sizeof *entered);
+  if (!entered) {
+    PyErr_NoMemory();
+    return -1;
+  }
+  *entered = (block){innermost, Py_NewRef(owner), stream, device, batch};
+  innermost = entered;
+  return 0;
+}
+
+void py_context_pop(PyObject *owner) {
+  // Generators can leave their blocks out of order.
+  block **link = &innermost;
+  while (*link && (*link)->owner != owner) link = &(*link)->outer;
+  block *left = *link;
+  if (!left) return;
+  *link = left->outer;
+  PyMem_Free(left);
+  Py_DECREF(owner);
+}
+
+PyObject *py_context_stream(const pl_device *device) {
+  for (block *at = innermost; at; at = at->outer) {
+    if (at->stream && at->device == device) return at->stream;
+  }
+  return NULL;
+}
+
+bool py_context_has_batch(const pl_stream *stream) {
+  for (block *at = innermost; at; at = at->outer) {
+    if (at->batch && ((py_stream *)at->stream)->stream == stream) return true;
+  }
+  return false;
+}
+
+static PL_COLD pl_device *choose_default(void) {
+  pl_device *device = NULL, *none = NULL;
+  const char *named = getenv("PYLAUNCH_DEVICE"), *absent = NULL;
+  if (named && *named) {
+    PyObject *name = PyUnicode_DecodeFSDefault(named);
+    if (name && !(device = py_device_from(name))) py_blame("PYLAUNCH_DEVICE");
+    Py_XDECREF(name);
+    if (!device) return NULL;
+  } else {
+    const pl_cuda_info *info;
+    if (PY_CORE(pl_cuda_discover(&info)) < 0) return NULL;
+    absent = info->absent;
+    if (PY_CORE(absent ? pl_host_device(&device) : pl_cuda_device(0, &device)) < 0) return NULL;
+  }
+  if (atomic_compare_exchange_strong(&default_device, &none, device) && absent &&
+      PyErr_WarnFormat(PyExc_RuntimeWarning, 1,
+                       "pylaunch runs on the host device, since %s. Set PYLAUNCH_DEVICE=host to choose it "
+                       "without this warning.",
+                       absent) < 0) {
+    return NULL;
+  }
+  return device;
+}
+
+pl_device *py_current_device(void) {
+  if (innermost) return innermost->device;
+  pl_device *device = pl_load(default_device);
+  return PL_LIKELY(device) ? device : choose_default();
+}
+
+static PyObject *current_stream(PyObject *module, PyObject *const *args, Py_ssize_t count,
+                                PyObject *keywords) {
+  static const py_signature signature = {"current_stream", 0, 1, {"device"}};
+  PyObject *which = NULL;
+  if (py_parse(&signature, args, count, keywords, &which) < 0) return NULL;
+  pl_device *device = py_device_from(which);
+  return device ? py_stream_from(NULL, device) : NULL;
+}
+
+int py_context_add(PyObject *module) {
+  static PyMethodDef functions[] = {
+      {"current_stream", PY_FUNCTION(current_stream), PY_KEYWORDS,
+       "current_stream($module, /, device=None)\n--\n\nThe stream that work without `stream=` goes to."},
+      {0},
+  };
+  return PyModule_AddFunctions(module, functions);
+}

@@ -1,0 +1,46 @@
+// A kernel's plan: the native form of its pylaunch._step.Step tuples, and packing arguments by it.
+#ifndef PY_PLAN_H
+#define PY_PLAN_H
+
+#include "python/call.h"
+#include "python/scalar.h"
+
+typedef enum {
+  PY_STEP_POINTER,
+  PY_STEP_INTEGER,
+  PY_STEP_FLOAT,  // real or complex, by its dtype
+  PY_STEP_TRUNCATED_BF16,
+  PY_STEP_WORD,
+  PY_STEP_STRUCT,
+  PY_STEP_OPAQUE,
+  PY_STEP_SPEC,
+} py_step_kind;
+
+// The objects are borrowed from the plan's tuple.
+typedef struct py_step {
+  py_step_kind kind;
+  pl_dtype dtype;  // PL_RAW for a pointer that takes any
+  int32_t source;
+  uint32_t offset, size;
+  uint32_t misalignment;  // the bits that an address must not have
+  bool writable, strided;
+  py_range range;
+  Py_ssize_t field_count;  // -1 if a tuple is not taken
+  struct py_step *fields;
+  PyObject *label, *descr, *check, *spec;
+} py_step;
+
+typedef struct py_plan {
+  PyObject *tuple;
+  Py_ssize_t arity, count;
+  uint32_t size;
+  py_step *steps;
+} py_plan;
+
+py_plan *py_plan_create(PyObject *steps, Py_ssize_t arity, Py_ssize_t size, bool strided);
+void py_plan_destroy(py_plan *plan);
+
+// `params` has room for the plan's size, and there are as many arguments as its arity.
+int py_plan_pack(const py_plan *plan, py_call *call, PyObject *const *args, unsigned char *params);
+
+#endif

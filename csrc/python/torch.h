@@ -1,0 +1,10 @@
+// PyTorch's current stream, found without importing PyTorch or entering a Python frame.
+#ifndef PY_TORCH_H
+#define PY_TORCH_H
+
+#include "python/state.h"
+
+// 0 for the default stream, and where PyTorch has not initialised CUDA.
+int py_torch_current_stream(pl_device *device, uintptr_t *handle);
+
+#endif

@@ -1,0 +1,55 @@
+"""Checked CUDA kernel launches at the driver's cost, on a GPU or on the CPU."""
+
+from pylaunch._compile import compile
+from pylaunch._core import (
+    Arg,
+    Device,
+    DeviceBuffer,
+    Event,
+    Kernel,
+    Launch,
+    MemoryPool,
+    Stream,
+    TensorMap,
+    TensorMapSpec,
+    align_size,
+    asbuffer,
+    current_stream,
+    devices,
+    empty,
+    pinned_empty,
+    tensor_map_cache_info,
+    to_device,
+    zeros,
+)
+from pylaunch._errors import CompileError, CudaError, Error, OutOfMemoryError, UnsupportedError
+from pylaunch._module import Module
+
+__all__ = [
+    "Arg",
+    "CompileError",
+    "CudaError",
+    "Device",
+    "DeviceBuffer",
+    "Error",
+    "Event",
+    "Kernel",
+    "Launch",
+    "MemoryPool",
+    "Module",
+    "OutOfMemoryError",
+    "Stream",
+    "TensorMap",
+    "TensorMapSpec",
+    "UnsupportedError",
+    "align_size",
+    "asbuffer",
+    "compile",
+    "current_stream",
+    "devices",
+    "empty",
+    "pinned_empty",
+    "tensor_map_cache_info",
+    "to_device",
+    "zeros",
+]

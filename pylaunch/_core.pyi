@@ -1,0 +1,396 @@
+"""The native part of pylaunch. Names that ``pylaunch`` does not export are private."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import EllipsisType
+from typing import Any, ClassVar, Final, Literal, Protocol, Self, SupportsIndex, TypeAlias, final
+
+import numpy as np
+from _typeshed import ReadableBuffer, structseq
+from numpy.typing import NDArray
+
+from pylaunch._module import Module
+from pylaunch._step import Step
+
+class _SupportsCudaStream(Protocol):
+    def __cuda_stream__(self) -> tuple[int, int]: ...
+
+_DeviceLike: TypeAlias = Device | str | int | None
+_StreamLike: TypeAlias = Stream | int | _SupportsCudaStream
+_Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+_Index: TypeAlias = SupportsIndex | slice | EllipsisType | None
+
+# Devices, streams and events
+
+@final
+class Device:
+    """A GPU (``"cuda:0"`` or ``0``) or the CPU (``"host"``); ``None`` is the current one.
+
+    ``with device:`` makes it current on this thread.
+    """
+
+    def __new__(cls, which: _DeviceLike = None) -> Self: ...
+    @property
+    def kind(self) -> Literal["cuda", "host"]: ...
+    @property
+    def index(self) -> int: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def compute_capability(self) -> tuple[int, int]:
+        """``(0, 0)`` on the host."""
+    @property
+    def properties(self) -> Mapping[str, int]:
+        """The driver's attributes by their lower-case names, such as ``multiprocessor_count``."""
+    @property
+    def default_stream(self) -> Stream:
+        """CUDA's legacy stream, on a GPU."""
+    pool: MemoryPool
+    """Where buffers come from without ``pool=``."""
+    def synchronize(self) -> None:
+        """Wait for all work on the device."""
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *args: object) -> None: ...
+    @property
+    def _limits(self) -> tuple[tuple[int, int, int], tuple[int, int, int], int, int, int]: ...
+    def _attribute(self, number: int, /) -> int: ...
+
+def devices() -> list[Device]:
+    """Return every GPU, and then the host device."""
+
+@final
+class Stream:
+    """An ordered, asynchronous queue of work on one device. A lower priority runs first.
+
+    ``with stream:`` makes it, and its device, current on this thread.
+    """
+
+    def __new__(cls, device: _DeviceLike = None, *, priority: int = 0) -> Self: ...
+    @classmethod
+    def wrap(cls, x: _StreamLike, device: _DeviceLike = None, *, own: bool = False) -> Stream:
+        """Wrap a raw handle or a ``__cuda_stream__`` object. With ``own``, pylaunch destroys the handle."""
+    @property
+    def handle(self) -> int:
+        """The raw handle; 0 for the default stream."""
+    @property
+    def device(self) -> Device: ...
+    def synchronize(self) -> None:
+        """Wait for the work queued so far."""
+    def query(self) -> bool:
+        """Return whether all queued work is done."""
+    def record(self, timing: bool = False) -> Event:
+        """Return an event after the work queued so far."""
+    def wait(self, event_or_stream: Event | _StreamLike) -> None:
+        """Make later work wait, on the device, for an event or for what a stream has queued."""
+    def write(self, buffer: DeviceBuffer, source: object, *, offset: int = 0, blocking: bool = True) -> None:
+        """Copy host data into the buffer, from ``offset`` bytes on, in C order and without casting."""
+    def read(self, buffer: DeviceBuffer, out: object, *, offset: int = 0, blocking: bool = True) -> None:
+        """Fill ``out`` from the buffer, from ``offset`` bytes on, in C order and without casting."""
+    def copy(self, dst: DeviceBuffer, src: DeviceBuffer) -> None:
+        """Copy between buffers of equal size, which may be on different devices."""
+    def fill(self, buffer: DeviceBuffer, value: object) -> None:
+        """Set every element."""
+    def enqueue(
+        self,
+        kernel: Kernel,
+        grid: _Shape,
+        block: _Shape,
+        params: ReadableBuffer,
+        *,
+        shared: int = 0,
+        keep: Iterable[object] = (),
+    ) -> None:
+        """Launch with bytes packed at the offsets of ``kernel.params``. ``keep`` has the arrays in them."""
+    def batch(self) -> Batch:
+        """Return a block in which the stream is current and launches are submitted in groups."""
+    def capture(self) -> Graph:
+        """Return a block in which the stream is current and its work is recorded for replay."""
+    def close(self) -> None:
+        """Let go of the stream. Queued work still runs, and a device's default stream stays open."""
+    def __cuda_stream__(self) -> tuple[int, int]: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *args: object) -> None: ...
+    @property
+    def _capturing(self) -> bool: ...
+
+def current_stream(device: _DeviceLike = None) -> Stream:
+    """Return the innermost ``with stream:``, else PyTorch's current stream, else the default one."""
+
+@final
+class Event:
+    """A point in a stream, from ``stream.record()``."""
+
+    def synchronize(self) -> None:
+        """Wait for the work before it."""
+    def query(self) -> bool:
+        """Return whether the work before it is done."""
+    def elapsed_ms(self, end: Event) -> float:
+        """Wait for both events, which need ``timing=True``, and return the time between them."""
+
+@final
+class Batch:
+    """What ``stream.batch()`` gives."""
+
+    def flush(self) -> None:
+        """Submit the launches that are held back."""
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *args: object) -> None: ...
+
+@final
+class Graph:
+    """What ``stream.capture()`` gives. It keeps alive all that its work uses."""
+
+    def launch(self, stream: _StreamLike | None = None) -> None:
+        """Replay the captured work."""
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *args: object) -> None: ...
+
+# Memory
+
+@final
+class DeviceBuffer:
+    """Memory on a device. Made this way, it is raw bytes, which any pointer parameter takes."""
+
+    __dlpack_c_exchange_api__: ClassVar[object]
+    def __new__(
+        cls,
+        nbytes: int,
+        *,
+        device: _DeviceLike = None,
+        stream: _StreamLike | None = None,
+        pool: MemoryPool | None = None,
+    ) -> Self: ...
+    @property
+    def ptr(self) -> int:
+        """The address of the first element."""
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In bytes."""
+    @property
+    def ndim(self) -> int: ...
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def device(self) -> Device: ...
+    def numpy(self) -> NDArray[Any]:
+        """Wait for all uses, and copy into a new NumPy array."""
+    def view(self, dtype: Any) -> DeviceBuffer:
+        """Return the same bytes as another element type."""
+    def reshape(self, shape: _Shape, *more: SupportsIndex) -> DeviceBuffer:
+        """Return the same elements, which must be C-contiguous, in another shape."""
+    def close(self) -> None:
+        """Let go of the memory. Queued work, views and exports keep it for as long as they need."""
+    def data_ptr(self) -> int:
+        """Return ``ptr``, as Triton asks for it."""
+    def __getitem__(self, key: _Index | tuple[_Index, ...], /) -> DeviceBuffer: ...
+    def __len__(self) -> int: ...
+    def __bool__(self) -> bool: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
+    @property
+    def _raw(self) -> bool: ...
+    @property
+    def _contiguous(self) -> bool: ...
+    @property
+    def _readonly(self) -> bool: ...
+    @property
+    def _references(self) -> int: ...
+
+def empty(
+    shape: _Shape,
+    dtype: Any = "float32",
+    *,
+    device: _DeviceLike = None,
+    stream: _StreamLike | None = None,
+    pool: MemoryPool | None = None,
+) -> DeviceBuffer:
+    """Return a typed buffer that is not initialised."""
+
+def zeros(
+    shape: _Shape,
+    dtype: Any = "float32",
+    *,
+    device: _DeviceLike = None,
+    stream: _StreamLike | None = None,
+    pool: MemoryPool | None = None,
+) -> DeviceBuffer:
+    """Return a typed buffer of zeros."""
+
+def to_device(
+    array_or_list: object,
+    dtype: Any = None,
+    *,
+    device: _DeviceLike = None,
+    stream: _StreamLike | None = None,
+    pool: MemoryPool | None = None,
+) -> DeviceBuffer:
+    """Return a buffer with a copy of the data. A list becomes float32, or int32 if it is all integers."""
+
+def asbuffer(x: object) -> DeviceBuffer:
+    """Return a buffer over another library's array, which it keeps alive, with no copy."""
+
+def pinned_empty(shape: _Shape, dtype: Any = "float32") -> NDArray[Any]:
+    """Return a NumPy array in page-locked memory, which kernels on the current device can reach."""
+
+def align_size(nbytes: int, alignment: int = 256) -> int:
+    """Round up to a multiple of ``alignment``."""
+
+@final
+class Allocation(structseq[int], tuple[int, int]):
+    """A live allocation of a pool."""
+
+    __match_args__: Final = ("ptr", "nbytes")
+    @property
+    def ptr(self) -> int: ...
+    @property
+    def nbytes(self) -> int: ...
+
+@final
+class MemoryPool:
+    """Stream-ordered device memory, of which at most ``max_size`` bytes are allocated at once."""
+
+    def __new__(
+        cls, initial_size: int = 0, max_size: int | None = None, *, device: _DeviceLike = None
+    ) -> Self: ...
+    @property
+    def allocated_bytes(self) -> int:
+        """In live allocations, each rounded up to 256."""
+    @property
+    def peak_bytes(self) -> int:
+        """The most that was allocated at once."""
+    @property
+    def reserved_bytes(self) -> int:
+        """What the pool has taken from the device."""
+    @property
+    def device(self) -> Device: ...
+    def outstanding(self) -> list[Allocation]:
+        """Return the live allocations, oldest first."""
+    def trim(self) -> None:
+        """Give back the memory that nothing uses."""
+
+# Kernels
+
+@final
+class Kernel:
+    """A loaded kernel, from ``module.kernel()``."""
+
+    @classmethod
+    def from_address(cls, address: int, signature: str | Sequence[Any]) -> Kernel:
+        """Make a kernel of a host block function that a JIT left in memory, and keeps there."""
+    @property
+    def name(self) -> str: ...
+    @property
+    def params(self) -> tuple[Any, ...]:
+        """Named tuples of each parameter's type name or ``None``, offset and size."""
+    @property
+    def registers(self) -> int: ...
+    @property
+    def shared_bytes(self) -> int:
+        """Static shared memory."""
+    @property
+    def local_bytes(self) -> int: ...
+    @property
+    def max_threads(self) -> int: ...
+    def occupancy(self, block: _Shape, shared: int = 0) -> int:
+        """Return how many such blocks one multiprocessor runs at once."""
+    def suggest_block(self) -> int:
+        """Return the block size with the highest occupancy."""
+    def configure(
+        self,
+        *,
+        grid: _Shape | None = None,
+        block: _Shape | None = None,
+        shared: int = 0,
+        cluster: _Shape | None = None,
+        cooperative: bool = False,
+        pdl: bool = False,
+        stream: _StreamLike | None = None,
+    ) -> Launch:
+        """Return a launch with these keywords, any of which may wait for the call."""
+    def __call__(self, *args: object, **options: Any) -> None:
+        """Launch, with the keywords of ``configure``."""
+    @property
+    def _device(self) -> Device: ...
+    @property
+    def _module(self) -> Module | None: ...
+
+@final
+class Launch:
+    """A kernel with its configuration, from ``kernel.configure()``."""
+
+    @property
+    def blocks(self) -> int: ...
+    @property
+    def threads(self) -> int: ...
+    @property
+    def threads_per_block(self) -> int: ...
+    @property
+    def warps_per_block(self) -> int: ...
+    def per_thread(self, name: str, dtype: Any, *, shaped: bool = False) -> NDArray[Any]:
+        """Read a module variable with one value for each thread; shaped, as (block, warp, lane)."""
+    def __call__(self, *args: object, **overrides: Any) -> None:
+        """Launch. The keywords of ``configure`` override its own."""
+    @property
+    def _kernel(self) -> Kernel: ...
+    @property
+    def _stream(self) -> Stream | None: ...
+    @property
+    def _shared(self) -> int: ...
+
+# Private
+
+@final
+class Code:
+    def __new__(cls, device: _DeviceLike, image: bytes, opt_level: int | None) -> Self: ...
+    @property
+    def device(self) -> Device: ...
+    @property
+    def log(self) -> str: ...
+    def kernel_symbols(self) -> list[str] | None: ...
+    def layout(self, symbol: str, /) -> list[tuple[int, int]] | None: ...
+    def variable(self, symbol: str, /) -> DeviceBuffer: ...
+    def kernel(
+        self,
+        symbol: str,
+        name: str,
+        params: tuple[Any, ...],
+        steps: tuple[Step, ...],
+        arity: int,
+        size: int,
+        strided: bool,
+        module: object,
+        /,
+    ) -> Kernel: ...
+
+def kernel_at(
+    address: int,
+    name: str,
+    params: tuple[Any, ...],
+    steps: tuple[Step, ...],
+    arity: int,
+    size: int,
+    strided: bool,
+    /,
+) -> Kernel: ...
+def driver_info() -> tuple[int, str | None, int, str | None]: ...
+def locate(device: Device, address: int, /) -> int | None: ...
+def make_capsule(buffer: DeviceBuffer, stream: int | None, versioned: bool, copied: bool, /) -> object: ...
+def set_strict_host(strict: bool, /) -> None: ...
+def set_allocation_hook(
+    hook: Callable[[int, np.dtype[Any] | None, Stream, MemoryPool], DeviceBuffer] | None, /
+) -> None: ...

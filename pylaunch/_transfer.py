@@ -1,0 +1,153 @@
+"""Host data in the forms that users have it, as the contiguous arrays that the extension copies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pylaunch import _core, _dtypes, _foreign
+from pylaunch._core import DeviceBuffer, Stream
+from pylaunch._values import is_untyped
+
+_LISTS = (list, tuple, range)
+
+
+def _native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype.hasobject:
+        raise TypeError(f"an array of {dtype} holds Python objects, which cannot be given to a device")
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def _cast(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Convert as NumPy does, but refuse to change a value by more than a float's rounding."""
+    if values.dtype.kind in "SU" or (values.dtype.kind == "c" and dtype.kind != "c"):
+        raise TypeError(f"values of {values.dtype} cannot become {dtype}")
+    if values.dtype.hasobject and not all(hasattr(item, "__float__") for item in values.flat):
+        raise TypeError(f"only numbers can become {dtype}")
+    if dtype.kind in "iub" and values.size:
+        least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        with np.errstate(invalid="ignore"):
+            fractional = values[values % 1 != 0] if values.dtype.kind not in "iub" else ()
+        if len(fractional):
+            raise TypeError(f"{fractional[0]} is not an integer, so it cannot become {dtype}")
+        for extreme in (int(values.min()), int(values.max())):
+            if not least <= extreme <= most:
+                raise OverflowError(f"{extreme} is out of range for {dtype}")
+    return values.astype(dtype, order="C")
+
+
+def _from_list(items: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
+    if dtype is not None and dtype.kind in "VSUmM" and dtype.type.__module__ == "numpy":
+        return np.array(items, dtype)
+    values = np.array(items)
+    integers = values.dtype.kind in "iub"
+    # NumPy makes floats or objects of integers that no one integer type holds.
+    if not integers and values.size and np.any(values.dtype.hasobject or _is_large(values)):
+        values = np.array(items, dtype=object)
+        integers = all(isinstance(item, (int, np.integer)) for item in values.flat)
+    return _cast(values, np.dtype("int32" if integers else "float32") if dtype is None else dtype)
+
+
+def _is_large(values: NDArray[Any]) -> Any:
+    return values.dtype == np.float64 and np.abs(values) >= 2.0**53
+
+
+def _host_array(data: Any) -> NDArray[Any]:
+    """View any kind of CPU array or buffer as a NumPy array, without a copy where it has memory."""
+    if isinstance(data, np.ma.MaskedArray):
+        raise TypeError("a masked array would lose its mask: pass its .filled() values")
+    if isinstance(data, (np.ndarray, np.generic)):
+        return np.asarray(data)
+    if _foreign.is_device_array(data):
+        raise TypeError(f"expected host data, got a device array ({type(data).__name__}): use stream.copy()")
+    array = _foreign.host_view(data)
+    if array is None:
+        raise TypeError(f"expected an array, a buffer of bytes or a list, got {type(data).__name__}")
+    return array
+
+
+def _source_array(data: Any, list_dtype: np.dtype[Any] | None) -> NDArray[Any]:
+    if isinstance(data, (*_LISTS, int, float)) and not isinstance(data, np.generic):
+        return _from_list(data, list_dtype)
+    has_memory = hasattr(data, "__dlpack__") or hasattr(data, "__array_interface__")
+    array = np.asarray(data) if hasattr(data, "__array__") and not has_memory else _host_array(data)
+    return np.asarray(array, _native(array.dtype), order="C")
+
+
+def _check_types(buffer: DeviceBuffer, data: object, array: NDArray[Any]) -> None:
+    if _native(array.dtype) != buffer.dtype and not buffer._raw and not is_untyped(data):
+        raise TypeError(f"the dtypes {buffer.dtype} and {array.dtype} differ, and a copy never casts")
+
+
+def initial_contents(data: Any, spelling: Any) -> NDArray[Any] | DeviceBuffer:
+    """Return what ``to_device`` copies, with the shape and dtype of the result."""
+    dtype = None if spelling is None else _native(_dtypes.resolve(spelling))
+    if _foreign.is_device_array(data):
+        buffer = _core.asbuffer(data)
+        if dtype is not None and dtype != buffer.dtype:
+            raise TypeError(f"the device array is {buffer.dtype}, and a copy to {dtype} would have to cast")
+        return buffer
+    array = _source_array(data, dtype)
+    if dtype is None or dtype == array.dtype:
+        return array
+    return array.view(dtype) if is_untyped(data) else _cast(array, dtype)
+
+
+def source_for(buffer: DeviceBuffer, data: Any, blocking: bool) -> tuple[NDArray[Any], None]:
+    array = _source_array(data, buffer.dtype)
+    _check_types(buffer, data, array)
+    return array, None
+
+
+def target_for(
+    buffer: DeviceBuffer, out: Any, blocking: bool
+) -> tuple[NDArray[Any], Callable[[], None] | None]:
+    """Return where a read lands, and what moves it on to ``out`` if that is elsewhere."""
+    if isinstance(out, (*_LISTS, np.generic)):
+        raise TypeError(f"out must be a writable array or buffer, not {type(out).__name__}")
+    array = _host_array(out)
+    _check_types(buffer, out, array)
+    if not array.flags.writeable:
+        raise ValueError("out is read-only")
+    if array.flags.c_contiguous and array.dtype.isnative:
+        return array, None
+    if not blocking:
+        raise ValueError("with blocking=False, out must be C-contiguous and in native byte order")
+    landing = np.empty(array.shape, _native(array.dtype))
+    return landing, lambda: np.copyto(array, landing)
+
+
+def _contiguous_like(stream: Stream, view: DeviceBuffer) -> DeviceBuffer:
+    if view._raw:
+        return DeviceBuffer(view.nbytes, stream=stream)
+    return _core.empty(view.shape, view.dtype, stream=stream)
+
+
+def write_strided(stream: Stream, view: DeviceBuffer, data: Any, offset: int, blocking: bool) -> None:
+    array, _ = source_for(view, data, blocking)
+    between = _contiguous_like(stream, view)
+    if array.nbytes != view.nbytes:
+        stream.copy(between, view)
+    stream.write(between, array.reshape(-1).view(np.uint8).data, offset=offset, blocking=blocking)
+    stream.copy(view, between)
+    if blocking:
+        stream.synchronize()
+
+
+def read_strided(stream: Stream, view: DeviceBuffer, out: Any, offset: int, blocking: bool) -> None:
+    between = _contiguous_like(stream, view)
+    stream.copy(between, view)
+    stream.read(between, out, offset=offset, blocking=blocking)
+
+
+def element(dtype: np.dtype[Any], value: Any) -> bytes:
+    """Return the bytes that ``fill`` repeats, for the types that the extension does not convert."""
+    if _foreign.is_device_array(value):
+        raise TypeError("fill takes one value, not a device array")
+    one = _from_list([value], dtype)
+    if one.shape != (1,):
+        raise TypeError(f"fill takes one value of {dtype}, not {value!r}")
+    return one.tobytes()
