@@ -1,5 +1,7 @@
 """Checked CUDA kernel launches at the driver's cost, on a GPU or on the CPU."""
 
+import typing as _typing
+
 from pylaunch._compile import compile
 from pylaunch._core import (
     Arg,
@@ -37,6 +39,7 @@ __all__ = [
     "Launch",
     "MemoryPool",
     "Module",
+    "Operation",
     "OutOfMemoryError",
     "Stream",
     "TensorMap",
@@ -44,6 +47,8 @@ __all__ = [
     "UnsupportedError",
     "align_size",
     "asbuffer",
+    "autotune",
+    "benchmark",
     "compile",
     "current_stream",
     "devices",
@@ -53,3 +58,25 @@ __all__ = [
     "to_device",
     "zeros",
 ]
+
+# Imported at their first use, to keep `import pylaunch` quick.
+_LAZY = {"Operation": "_operation", "autotune": "_autotune", "benchmark": "_timing"}
+
+if _typing.TYPE_CHECKING:
+    from pylaunch._autotune import autotune
+    from pylaunch._operation import Operation
+    from pylaunch._timing import benchmark
+else:
+
+    def __getattr__(name):
+        import importlib
+
+        if name in _LAZY:
+            globals()[name] = getattr(importlib.import_module(f"pylaunch.{_LAZY[name]}"), name)
+            return globals()[name]
+        if name == "blaslt":
+            return importlib.import_module("pylaunch.blaslt")
+        raise AttributeError(f"module 'pylaunch' has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *_LAZY})
