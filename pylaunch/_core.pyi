@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pylaunch._module import Module
 from pylaunch._step import Step
+from pylaunch.blaslt._layout import Matrix, Operand
 
 class _SupportsCudaStream(Protocol):
     def __cuda_stream__(self) -> tuple[int, int]: ...
@@ -394,3 +395,45 @@ def set_strict_host(strict: bool, /) -> None: ...
 def set_allocation_hook(
     hook: Callable[[int, np.dtype[Any] | None, Stream, MemoryPool], DeviceBuffer] | None, /
 ) -> None: ...
+
+# Private: the native half of pylaunch.blaslt
+
+@final
+class Gemm:
+    """A column-major product that has been described to cuBLASLt."""
+
+    def __new__(
+        cls,
+        library: bytes,
+        device: Device,
+        a: Matrix,
+        b: Matrix,
+        d: Matrix,
+        batch: int,
+        tf32: bool,
+        activation: int,
+        bias: int,
+        bias_dtype: np.dtype[Any],
+    ) -> Self: ...
+    def suggest(self, count: int, max_workspace: int, /) -> list[tuple[bytes, int, float]]:
+        """The heuristic's algorithms, each with its workspace and waves."""
+    def check(self, algorithm: bytes, /) -> tuple[int, float]:
+        """The algorithm's workspace and waves, or a ValueError if the library rejects it."""
+
+@final
+class MatmulRunner:
+    """What calling a ``Matmul`` does, with one algorithm."""
+
+    def __new__(
+        cls,
+        gemm: Gemm,
+        algorithm: bytes,
+        workspace: int,
+        operands: tuple[Operand, ...],
+        swapped: bool,
+        copies_bytes: int,
+        bound: tuple[DeviceBuffer, ...],
+    ) -> Self: ...
+    def __call__(
+        self, a: Any, b: Any, out: Any, alpha: float = 1, beta: float = 0, stream: _StreamLike | None = None
+    ) -> None: ...

@@ -6,6 +6,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parent.parent
 
 
@@ -32,3 +34,14 @@ def run_python(*arguments, env=None, check=True, timeout=120, cwd=None):
 def run_script(source, *arguments, **options):
     """`run_python` for source text, which may be indented."""
     return run_python("-c", textwrap.dedent(source), *arguments, **options)
+
+
+def require_cublaslt():
+    """Skips the test where the real library is not installed."""
+    from pylaunch import Error
+    from pylaunch.blaslt import _library
+
+    try:
+        _library.path()
+    except Error as error:
+        pytest.skip(str(error))

@@ -20,6 +20,8 @@
   X(launch)         \
   X(batch)          \
   X(graph)          \
+  X(matmul_gemm)    \
+  X(matmul_runner)  \
   X(tensor_map)
 
 #define X(part) int py_##part##_add(PyObject *module);

@@ -1,0 +1,92 @@
+"""A product that has been checked and described to cuBLASLt."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from typing import NamedTuple
+
+from pylaunch._core import DeviceBuffer, Gemm, MatmulRunner
+from pylaunch._errors import UnsupportedError
+from pylaunch.blaslt import _layout, _library
+from pylaunch.blaslt._layout import Matrix, Operand
+from pylaunch.blaslt._request import EPILOGUES, Request
+
+# The library takes fp8 in one layout only, and adds a bias along one axis only. Where it cannot take the
+# arrays as they are, it gets copies of as few as possible.
+_COPIES = [names for count in range(4) for names in itertools.combinations(("out", "b", "a"), count)]
+
+
+class Problem(NamedTuple):
+    request: Request
+    gemm: Gemm
+    matrices: tuple[Matrix, ...]
+    """The library's A, B and D."""
+    operands: dict[str, Operand]
+    """The request's, with their copies."""
+    swapped: bool
+    """A row-major ``out`` is computed as its transpose, ``b.T @ a.T``."""
+    copies_bytes: int
+
+    def runner(self, opaque: bytes, workspace: int) -> MatmulRunner:
+        bound = tuple(it for it in (self.request.bias, *self.request.scales.values()) if it is not None)
+        operands = tuple(self.operands.values())
+        return MatmulRunner(self.gemm, opaque, workspace, operands, self.swapped, self.copies_bytes, bound)
+
+
+def roles(swapped: bool) -> tuple[str, str, str]:
+    """The operands that are the library's A, B and D."""
+    return ("b", "a", "out") if swapped else ("a", "b", "out")
+
+
+def arrange(request: Request) -> Problem:
+    """The first way to put the request for which the library has an algorithm."""
+    # A lone column is better aligned as a column than as a matrix of one row.
+    is_column = request.operands["out"].shape[-1] == 1
+    swaps = (True,) if request.bias is not None else (not is_column, is_column)
+    for copied, swapped in itertools.product(_COPIES, swaps):
+        problem = _describe(request, copied, swapped)
+        if problem is not None and problem.gemm.suggest(1, request.max_workspace):
+            return problem
+    hint = ""
+    if request.operands["a"].dtype.itemsize == 1:
+        hint = "; fp8 needs compute capability 8.9, and k and n that are multiples of 16"
+    raise UnsupportedError(
+        f"Matmul: cuBLASLt {_library.version()} has no algorithm on {request.device.name} for {request}{hint}"
+    )
+
+
+def _describe(request: Request, copied: tuple[str, ...], swapped: bool) -> Problem | None:
+    """None if ``out`` does not lie the way that ``swapped`` needs."""
+    operands, end = dict(request.operands), 0
+    for name in copied:
+        operands[name], end = _layout.with_copy(operands[name], end, row_major=name != "b")
+    batch = operands["out"].shape[:-2]
+    matrices = []
+    for name, transposed in zip(roles(swapped), (True, False, False), strict=True):
+        if operands["out"].extent:
+            matrix = _layout.as_matrix(name, operands[name], batch, flip=swapped, transposed=transposed)
+        else:  # nothing will run, so any product that the library knows will do
+            matrix = Matrix(operands[name].dtype, 16, 16, 16, 256, transposed, _layout.WIDEST_ACCESS)
+        matrices.append(matrix._replace(scale=_address(request.scales.get(name))))
+    a, b, d = matrices
+    if d.transposed:
+        return None
+    gemm = Gemm(
+        library=os.fsencode(_library.path()),
+        device=request.device,
+        a=a,
+        b=b,
+        d=d,
+        batch=max(math.prod(batch), 1),
+        tf32=request.compute == "tf32",
+        activation=EPILOGUES.index(request.epilogue),
+        bias=_address(request.bias),
+        bias_dtype=d.dtype if request.bias is None else request.bias.dtype,
+    )
+    return Problem(request, gemm, (a, b, d), operands, swapped, end)
+
+
+def _address(buffer: DeviceBuffer | None) -> int:
+    return 0 if buffer is None else buffer.ptr
