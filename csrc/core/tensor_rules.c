@@ -12,6 +12,7 @@ enum {
   HOPPER_BOX_BYTES = 228 * 1024,
 };
 #define MAX_DIM (INT64_C(1) << 32)
+#define ADDRESS_END (UINT64_C(1) << 57)
 #define STRIDE_END (INT64_C(1) << 40)
 
 const pl_tensor_type_info pl_tensor_types[PL_TENSOR_TYPE_COUNT] = {
@@ -40,6 +41,10 @@ const pl_tensor_type_info pl_tensor_types[PL_TENSOR_TYPE_COUNT] = {
 
 // A dimension's number in NumPy's order.
 static int axis(const pl_tensor_format *format, int dimension) { return format->rank - 1 - dimension; }
+// Channels come first, unless interleaving has moved them outwards.
+static int spatial_dimension(const pl_tensor_format *format, int corner) {
+  return corner + !format->interleave;
+}
 static int64_t round_up(int64_t value, int64_t step) { return (value + step - 1) / step * step; }
 static bool is_padded(const pl_tensor_format *format) { return format->type >= PL_TENSOR_U4_PADDED; }
 static int shared_bits(const pl_tensor_format *format) {
@@ -81,7 +86,8 @@ static pl_status check_column(const pl_tensor_format *format) {
       REQUIRE(offset >= -limit && offset < limit,
               "dimension %d: %s corner %d is not between %d and %d, the range at rank %d: use less padding "
               "or a smaller filter",
-              axis(format, i + 1), upper ? "upper" : "lower", offset, -limit, limit - 1, format->rank);
+              axis(format, spatial_dimension(format, i)), upper ? "upper" : "lower", offset, -limit,
+              limit - 1, format->rank);
     }
   return PL_OK;
 }
@@ -160,6 +166,8 @@ static pl_status check_address(const pl_tensor_map *map) {
           "address 0x%" PRIx64
           " is not a multiple of %d: start the view %d bytes earlier or %d later, or copy it",
           map->address, step, excess, step - excess);
+  REQUIRE(map->address < ADDRESS_END, "address 0x%" PRIx64 " is not below 2**57: pass memory of the device",
+          map->address);
   return PL_OK;
 }
 
@@ -174,12 +182,19 @@ static pl_status check_dims(const pl_tensor_map *map) {
           "dimension %d: size %" PRId64 " is not a multiple of %d, as %s needs: pad it to %" PRId64,
           axis(format, 0), map->dims[0], step, pl_tensor_types[format->type].name,
           round_up(map->dims[0], step));
-  for (int i = 1; format->im2col && i < format->rank - 1; i++) {
-    int lower = format->lower[i - 1], upper = format->upper[i - 1];
-    REQUIRE(map->dims[i] + upper - lower >= 1,
-            "dimension %d: corners %d and %d leave none of its %" PRId64
-            " pixels: keep lower - upper below the size",
-            axis(format, i), lower, upper, map->dims[i]);
+  return PL_OK;
+}
+
+static pl_status check_pixel_ranges(const pl_tensor_map *map) {
+  const pl_tensor_format *format = &map->format;
+  for (int i = 0; i < format->rank - 2; i++) {
+    int dimension = spatial_dimension(format, i), lower = format->lower[i], upper = format->upper[i];
+    // The driver computes this in 32 bits.
+    int32_t end = (int32_t)(map->dims[dimension] + upper);
+    REQUIRE(end > lower, "dimension %d: corners %d and %d leave none of its %" PRId64 " pixels: %s",
+            axis(format, dimension), lower, upper, map->dims[dimension],
+            map->dims[dimension] + upper > INT32_MAX ? "keep size + upper below 2**31"
+                                                     : "keep lower - upper below the size");
   }
   return PL_OK;
 }
@@ -216,6 +231,7 @@ pl_status pl_tensor_map_check(const pl_device *device, const pl_tensor_map *map)
   PL_TRY(pl_tensor_format_check(&map->format, true));
   PL_TRY(check_box_bytes(device, &map->format));
   PL_TRY(check_dims(map));
+  if (map->format.im2col) PL_TRY(check_pixel_ranges(map));
   PL_TRY(check_strides(map));
   return check_address(map);
 }
