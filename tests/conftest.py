@@ -32,3 +32,11 @@ def pytest_configure(config):
         os.environ["PYLAUNCH_CACHE_DIR"] = cache.name
     if hasattr(config.option, "pl_device") and not config.option.pl_device:
         config.option.pl_device = "all"
+
+
+@pytest.fixture
+def tma_device(pl_device):
+    """`pl_device` where it has TMA: the host, and GPUs from Hopper on."""
+    if pl_device.kind != "host" and pl_device.compute_capability < (9, 0):
+        pytest.skip("TMA needs compute capability 9.0")
+    return pl_device

@@ -1,0 +1,88 @@
+"""What the driver sees of TMA descriptors."""
+
+import gc
+import struct
+
+import pytest
+from tma_support import one_thread
+
+import pylaunch as pl
+from fake.driver import decode_tensor_map
+
+
+def by_pointer():
+    return one_thread("echo_pointer", tensor_maps={2: pl.TensorMapSpec((4,))})
+
+
+def address_in(launch):
+    return struct.unpack_from("Q", launch.params, 16)[0]
+
+
+def test_fields_reach_the_encoder_innermost_first():
+    x = pl.empty((2, 5, 7, 16), "float16")
+    tiled = pl.TensorMap(
+        x, (1, 2, 3, 8), swizzle=64, l2_promotion=256, oob_fill="nan", element_strides=(1, 2, 3, 1)
+    )
+    layout = (x.ptr, (16, 7, 5, 2), (32, 224, 1120))
+    assert decode_tensor_map(bytes(tiled)) == (*layout, (8, 3, 2, 1), None, (1, 3, 2, 1), 6, 0, 2, 3, 1)
+    columns = pl.TensorMap.im2col(x, (-1, -2), (0, 1), 8, 32)
+    assert decode_tensor_map(bytes(columns)).im2col == ((-2, -1), (1, 0), 8, 32)
+
+
+def test_a_gpu_without_tma(fake):
+    fake.settings.capability = 80
+    with pytest.raises(pl.UnsupportedError, match=r"9\.0.*has 8\.0"):
+        pl.TensorMap(pl.empty(64), (4,))
+
+
+def test_blackwell_has_packed_types_and_wider_atoms(fake):
+    fake.settings.capability = 100
+    x = pl.empty((8, 192), "uint8")
+    fields = decode_tensor_map(bytes(pl.TensorMap(x, (8, 128), dtype="uint6_padded", swizzle="128_atom_64")))
+    assert (fields.dtype, fields.swizzle, fields.sizes, fields.strides) == (15, 6, (256, 8), (192,))
+    with pytest.raises(ValueError, match="box size 64 does not suit uint4_padded: use 128"):
+        pl.TensorMap(x, (8, 64), dtype="uint4_padded")
+    with pytest.raises(ValueError, match="size 64 is not a multiple of 128"):
+        pl.TensorMap(x[:, :32], (8, 128), dtype="uint4_padded")
+
+
+def test_a_failed_encoding_is_not_cached(fake):
+    x = pl.empty(64)
+    fake.fail("cuTensorMapEncodeTiled")
+    with pytest.raises(pl.CudaError, match="cuTensorMapEncodeTiled"):
+        pl.TensorMap(x, (4,))
+    assert decode_tensor_map(bytes(pl.TensorMap(x, (4,)))).address == x.ptr
+
+
+def test_a_repeated_launch_neither_encodes_nor_uploads(fake):
+    launch, x, out = by_pointer(), pl.empty(64), pl.DeviceBuffer(128)
+    launch(out, 0, x)
+    fake.clear()
+    launch(out, 0, x)
+    assert not [call for call in fake.calls if "TensorMap" in call or "Mem" in call]
+    assert fake.read(address_in(fake.launches[0]), 128) == bytes(pl.TensorMap(x, (4,)))
+
+
+def test_a_busy_stream_takes_many_descriptors_without_waiting_or_allocating(fake):
+    with pl.Stream() as stream:
+        launch, x, out = by_pointer(), pl.empty(1000), pl.DeviceBuffer(128)
+        launch(out, 0, x)
+        fake.clear()
+        with fake.hold(stream):
+            for length in range(1, 1000):
+                launch(out, 0, x[:length])
+    assert not [call for call in fake.calls if "Alloc" in call or "Synchronize" in call]
+    sizes = [decode_tensor_map(fake.read(address_in(each), 128)).sizes for each in fake.launches]
+    assert sizes == [(length,) for length in range(1, 1000)]
+
+
+def test_slots_go_with_their_stream(fake):
+    launch = by_pointer()
+    for _ in range(300):
+        with pl.Stream() as stream:
+            launch(pl.DeviceBuffer(128), 0, pl.empty(64))
+            stream.synchronize()
+        del stream
+        pl.Device().synchronize()
+    gc.collect()
+    assert len({address_in(each) for each in fake.launches}) < 50

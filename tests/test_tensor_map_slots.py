@@ -1,0 +1,146 @@
+"""Descriptors that kernels take by pointer, and descriptors in batches and graphs."""
+
+import contextlib
+import gc
+import resource
+import threading
+
+import numpy as np
+import pytest
+from tma_support import one_thread
+
+import pylaunch as pl
+
+pytestmark = [pytest.mark.usefixtures("tma_device"), pytest.mark.pl_disable("guards", "poison", "leaks")]
+
+COUNT = 3000  # more than a stream has slots
+
+
+def head():
+    return one_thread("head", tensor_maps={2: pl.TensorMapSpec((4,))})
+
+
+def rows(count):
+    values = np.arange(4 * count, dtype="int32").reshape(count, 4)
+    return values, pl.to_device(values), pl.zeros((count, 4), "int32")
+
+
+def test_the_copy_is_the_descriptor():
+    maps = [pl.TensorMap(pl.empty((8, 8)), (size, 8)) for size in (1, 2, 1)]
+    out = pl.DeviceBuffer(3 * 128)
+    for index, tensor_map in enumerate(maps):
+        one_thread("echo_pointer")(out, index, tensor_map)
+    assert out.numpy().tobytes() == b"".join(map(bytes, maps))
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_each_launch_reads_its_own_descriptor(pl_stream, batched):
+    values, x, out = rows(COUNT)
+    order = np.random.default_rng(0).integers(COUNT, size=COUNT)
+    launch = head()
+    with pl_stream.batch() if batched else contextlib.nullcontext():
+        for index, row in enumerate(order):
+            launch(out, index, x[row])
+    np.testing.assert_array_equal(out.numpy(), values[order])
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_threads(pl_device, pl_stream, shared):
+    values, x, out = rows(COUNT)
+    launch = head()
+
+    def work(first):
+        stream = pl_stream if shared else pl.Stream(pl_device)
+        for row in range(first, COUNT, 4):
+            launch(out, row, x[row], stream=stream)
+
+    threads = [threading.Thread(target=work, args=(first,)) for first in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    np.testing.assert_array_equal(out.numpy(), values)
+
+
+def test_a_slot_stays_while_its_launch_is_being_packed(pl_stream):
+    source = """
+    #include <pylaunch/tma.cuh>
+    extern "C" __global__ void late(const pylaunch::TensorMap *map, int, pylaunch::TensorMap *out) { *out = *map; }
+    """
+    _, x, scratch = rows(COUNT)
+    launch = head()
+
+    class UsesEverySlot:
+        def __index__(self):
+            for row in range(COUNT):
+                launch(scratch, row, x[row])
+            return 0
+
+    tensor_map, out = pl.TensorMap(x, (2, 4)), pl.DeviceBuffer(128)
+    pl.compile(source).kernel("late")(tensor_map, UsesEverySlot(), out, grid=1, block=1)
+    assert out.numpy().tobytes() == bytes(tensor_map)
+
+
+def test_streams_that_are_dropped_with_work_queued():
+    values, x, out = rows(100)
+    launch = head()
+    for row in range(100):
+        launch(out, row, x[row], stream=pl.Stream())
+    np.testing.assert_array_equal(out.numpy(), values)
+
+
+def test_a_graph_keeps_its_descriptors_and_their_arrays(pl_stream):
+    out, launch = pl.zeros((2, 4), "int32"), head()
+    first, second = pl.to_device([1, 2, 3, 4]), pl.TensorMap(pl.to_device([5, 6, 7, 8]), (4,))
+    launch(out, 0, first)
+    with pl_stream.capture() as graph:
+        launch(out, 0, first)
+        one_thread("head")(out, 1, second)
+    del first, second
+    _, x, scratch = rows(COUNT)
+    for row in range(COUNT):
+        launch(scratch, row, x[row])
+    for stream in (pl_stream, pl.Stream()):
+        pl_stream.fill(out, 0)
+        stream.wait(pl_stream)
+        graph.launch(stream)
+        assert out.numpy().tolist() == [[1, 2, 3, 4], [5, 6, 7, 8]]
+
+
+@pytest.mark.pl_gpu
+def test_inside_a_torch_graph(pl_device):
+    torch = pytest.importorskip("torch")
+    with torch.cuda.device(pl_device.index):
+        launch, x = head(), pl.to_device([1, 2, 3, 4])
+        out = torch.zeros(4, dtype=torch.int32, device="cuda")
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            launch(out, 0, x, stream=torch.cuda.current_stream())
+        del x
+        gc.collect()
+        graph.replay()
+        assert out.tolist() == [1, 2, 3, 4]
+
+
+def test_distinct_descriptors_use_bounded_memory(pl_device, pl_stream):
+    # A tenth on the host, where the suite also runs under sanitizers.
+    count = 100_000 if pl_device.kind == "host" else 1_000_000
+    spec = pl.TensorMapSpec((4,), address=pl.Arg(0), shape=(pl.Arg(1),))
+    source = """
+    #include <pylaunch/tma.cuh>
+    extern "C" __global__ void keep(const int *, int, pylaunch::TensorMap *out, const pylaunch::TensorMap *map) {
+        *out = *map;
+    }"""
+    launch = pl.compile(source).kernel("keep", tensor_maps={3: spec}).configure(grid=1, block=1)
+    x, out = pl.empty(count, "int32"), pl.DeviceBuffer(128)
+
+    def usage_after(lengths):
+        for length in lengths:
+            launch(x, length, out)
+        pl_stream.synchronize()
+        with open("/proc/self/statm") as statm:
+            return int(statm.read().split()[1]) * resource.getpagesize()
+
+    warm = usage_after(range(1, count // 5))
+    assert usage_after(range(count // 5, count + 1)) - warm < count * 64
+    assert out.numpy().tobytes() == bytes(pl.TensorMap(x, (4,)))
