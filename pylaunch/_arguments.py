@@ -47,7 +47,7 @@ def outline(value: Any) -> Hashable:
         return value.dtype, value.shape, value.strides
     if isinstance(value, tuple):
         return tuple(map(outline, value))
-    return (type(value), value) if isinstance(value, _BY_VALUE) else type(value)
+    return type(value), value if isinstance(value, _BY_VALUE) else None
 
 
 def is_plain(value: object) -> bool:
