@@ -50,18 +50,6 @@ def classify(kind: type) -> Classification:
     return known
 
 
-def stream_handle(stream: Any) -> int:
-    protocol = getattr(stream, "__cuda_stream__", None)
-    if protocol is None:
-        raise TypeError(
-            f"a stream is a Stream, a raw handle or an object with __cuda_stream__, not {type(stream).__name__}"
-        )
-    answer = protocol() if callable(protocol) else protocol
-    if not isinstance(answer, tuple) or len(answer) != 2 or answer[0] != 0:
-        raise TypeError(f"__cuda_stream__ gave {answer!r}, and not (0, handle)")
-    return operator.index(answer[1])
-
-
 def _dlpack_device(value: Any) -> tuple[int, int] | None:
     if not hasattr(value, "__dlpack__") or not hasattr(value, "__dlpack_device__"):
         return None

@@ -48,6 +48,7 @@ bool pl_batch_wants(pl_stream *stream, const pl_launch *launch, const pl_uses *u
   if (!pl_stream_reached(stream, pl_load(stream->submitted))) return true;
   // An idle stream gets its work at once.
   if (!stream->batch->anchor) stream->batch->anchor = pl_launch_shape(launch);
+  stream->batch->last_time = pl_now_ns();
   return false;
 }
 

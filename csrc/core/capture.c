@@ -28,6 +28,12 @@ pl_status pl_stream_is_capturing(pl_stream *stream, bool *capturing) {
   return PL_OK;
 }
 
+bool pl_stream_is_undisturbed(pl_stream *stream) {
+  uint64_t id;
+  if (!stream->implicit && !pl_load(stream->exposed)) return true;
+  return !stream->device->backend->capture_query(stream->device, stream->handle, &id) && !id;
+}
+
 pl_status pl_fail_in_capture(const char *action) {
   return pl_fail(PL_FAILED, "%s is not allowed during a capture, whose work does not run yet", action);
 }
@@ -195,7 +201,9 @@ static pl_status keep_all(pl_graph *graph, pl_uses *uses) {
 
 pl_status pl_capture_keep(pl_stream *stream, uint64_t id, pl_uses *uses) {
   if (id == PL_CAPTURE_UNUSABLE) {
-    return pl_fail(PL_FAILED, "the stream's capture was broken by an earlier call, and has to be ended");
+    return pl_fail(PL_FAILED,
+                   "the stream cannot be used until a capture ends: an earlier call broke its own, or it is "
+                   "the default stream and a blocking one is being captured");
   }
   pl_graph *graph;
   PL_TRY(find(stream, id, &graph));

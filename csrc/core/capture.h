@@ -13,6 +13,8 @@ static inline pl_status pl_capture_query(pl_stream *stream, uint64_t *id) {
                                   : PL_OK;
 }
 pl_status pl_stream_is_capturing(pl_stream *stream, bool *capturing);
+// Whether we may queue something of our own accord. A capture of any blocking stream forbids the default one.
+bool pl_stream_is_undisturbed(pl_stream *stream);
 // Whether one of our own is under way.
 bool pl_captures_in_progress(pl_device *device);
 

@@ -63,28 +63,33 @@ pl_status pl_device_after_wait(pl_device *device) {
   return device->backend->device_take_fault(device);
 }
 
-static pl_status wait_for_all(pl_device *device, pl_stream **streams, uint64_t *numbers, size_t count) {
+static const char synchronizing[] = "synchronizing the device";
+
+static pl_status wait_for_all(pl_stream *current, pl_stream **streams, uint64_t *numbers, size_t count) {
   for (size_t i = 0; i < count; i++) {
-    if (pl_load(streams[i]->durable)) PL_TRY(pl_refuse_in_capture(streams[i], "synchronizing the device"));
+    if (pl_load(streams[i]->durable)) PL_TRY(pl_refuse_in_capture(streams[i], synchronizing));
     PL_TRY(pl_flush(streams[i], &numbers[i]));
   }
   // Signals interrupt these waits, and leave little for the one that they cannot.
   for (size_t i = 0; i < count; i++) {
     if (pl_load(streams[i]->durable)) PL_TRY(pl_stream_await(streams[i], numbers[i]));
   }
-  PL_TRY(device->backend->device_synchronize(device));
+  PL_TRY(pl_stream_await(current, pl_stream_now(current)));
+  PL_TRY(current->device->backend->device_synchronize(current->device));
   for (size_t i = 0; i < count; i++) pl_stream_complete(streams[i], numbers[i]);
   return PL_OK;
 }
 
-pl_status pl_device_synchronize(pl_device *device) {
+pl_status pl_device_synchronize(pl_stream *current) {
+  pl_device *device = current->device;
   PL_TRY(pl_device_check(device));
-  if (pl_captures_in_progress(device)) return pl_fail_in_capture("synchronizing the device");
+  if (pl_captures_in_progress(device)) return pl_fail_in_capture(synchronizing);
+  PL_TRY(pl_refuse_in_capture(current, synchronizing));
   pl_stream **streams;
   size_t count;
   PL_TRY(pl_streams_list(device, &streams, &count));
   uint64_t *numbers = calloc(count, sizeof *numbers);
-  pl_status status = numbers ? wait_for_all(device, streams, numbers, count) : pl_fail_malloc();
+  pl_status status = numbers ? wait_for_all(current, streams, numbers, count) : pl_fail_malloc();
   free(numbers);
   pl_streams_release(streams, count);
   PL_TRY(status);

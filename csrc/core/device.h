@@ -57,7 +57,8 @@ void pl_device_lose(pl_device *device);
 void pl_devices_abandon(void);
 pl_device *pl_devices_first(void);
 
-pl_status pl_device_synchronize(pl_device *device);
+// Waits for the whole device of `current`, the one borrowed stream that may be looked at unasked.
+pl_status pl_device_synchronize(pl_stream *current);
 // What follows every wait that a user asked for: lets go of what is done, and reports a fault.
 pl_status pl_device_after_wait(pl_device *device);
 pl_status pl_device_side_stream(pl_device *device, pl_stream **stream);

@@ -58,10 +58,9 @@ pl_status pl_fence_record(pl_stream *stream) {
 
 static void mark_locked(pl_stream *stream, uint64_t number) {
   if (pl_stream_reached(stream, number) || covering(stream, number)) return;
-  uint64_t capture;
   if (pl_batch_holds_back(stream)) {
     pl_batch_fence_later(stream);
-  } else if (!pl_capture_query(stream, &capture) && !capture) {
+  } else if (pl_stream_is_undisturbed(stream)) {
     (void)pl_fence_record(stream);  // without it the work counts as unfinished, which is safe
   }
 }
@@ -144,6 +143,7 @@ pl_status pl_stream_follow(pl_stream *stream, pl_stream *other, uint64_t number)
   if (device->is_host != other->device->is_host) return pl_stream_await(other, number);
   pl_fence fence;
   PL_TRY(cover(other, number, &fence));
-  // Launches that are held back wait too, which they need not, but they keep their group.
-  return fence.event ? device->backend->stream_wait_event(device, stream->handle, fence.event) : PL_OK;
+  if (!fence.event) return PL_OK;
+  if (pl_load(stream->batches)) PL_TRY(pl_flush(stream, NULL));
+  return device->backend->stream_wait_event(device, stream->handle, fence.event);
 }

@@ -114,6 +114,7 @@ pl_status pl_stream_borrow(pl_device *device, uintptr_t handle, pl_stream **stre
   if (!made) return pl_fail_malloc();
   made->exposed = true;
   made->implicit = traits.blocking;
+  if (traits.blocking) pl_store(device->default_stream->exposed, true);  // a capture here forbids that one
   made->per_thread = traits.per_thread;
 
   pl_lock(&device->lock);

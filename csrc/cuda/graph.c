@@ -106,8 +106,10 @@ static pl_status query_capture(pl_device *device, pl_native_stream *stream, uint
   pl_cuda_scope scope;
   PL_TRY(pl_cuda_enter(device, &scope));
   CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
-  pl_status status = PL_CU(device, StreamIsCapturing, (CUstream)stream, &state);
-  *id = 0;
+  CUresult result = cu.StreamIsCapturing((CUstream)stream, &state);
+  *id = result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ? PL_CAPTURE_UNUSABLE : 0;
+  if (PL_UNLIKELY(*id)) return pl_cuda_leave(&scope, PL_OK);
+  pl_status status = pl_cuda_status(device, result, "cuStreamIsCapturing");
   if (PL_UNLIKELY(!status && state)) status = describe_capture(device, (CUstream)stream, id, NULL);
   return pl_cuda_leave(&scope, status);
 }

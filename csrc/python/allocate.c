@@ -52,7 +52,13 @@ static inline int give_memory(py_call *call, PyObject *pool, py_buffer *self) {
   if (result) return result;
   py_collect();
   pl_block *block;
-  if (PY_CORE(pl_pool_allocate(((py_pool *)pool)->pool, call->stream, self->nbytes, &block)) < 0) return -1;
+  pl_pool *from = ((py_pool *)pool)->pool;
+  pl_status status = PY_CORE_STATUS(pl_pool_allocate(from, call->stream, self->nbytes, &block));
+  if (PL_UNLIKELY(status == PL_NO_MEMORY)) {
+    py_pool_settle(call->device);
+    status = PY_CORE_STATUS(pl_pool_allocate(from, call->stream, self->nbytes, &block));
+  }
+  if (py_check(status) < 0) return -1;
   self->resource = &block->resource;
   self->address = block->address;
   return 0;

@@ -1,6 +1,5 @@
 #include "python/device.h"
 
-#include "core/capture.h"
 #include "cuda/backend.h"
 #include "host/backend.h"
 #include "python/arguments.h"
@@ -103,19 +102,12 @@ static PyObject *device_new(PyTypeObject *type, PyObject *args, PyObject *keywor
   return device ? Py_XNewRef(py_device_object(device)) : NULL;
 }
 
-static pl_status synchronize_from(pl_stream *current) {
-  // `core` does not look at borrowed streams, but this one is known to be valid.
-  PL_TRY(pl_refuse_in_capture(current, "synchronizing the device"));
-  if (!pl_load(current->durable)) PL_TRY(pl_stream_await(current, pl_stream_now(current)));
-  return pl_device_synchronize(current->device);
-}
-
 static PyObject *synchronize(py_device *self, PyObject *unused) {
   py_call call;
   py_stream *current = (py_stream *)py_context_stream(self->device);
   bool closed = current && py_pins_closed(&current->pins);
   if (py_call_begin(&call, self->device, closed ? self->default_stream : NULL) < 0) return NULL;
-  int result = PY_CORE(synchronize_from(call.stream));
+  int result = PY_CORE(pl_device_synchronize(call.stream));
   return py_call_end_with_none(&call, result);
 }
 

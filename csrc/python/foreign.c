@@ -169,6 +169,7 @@ int py_foreign_add(PyObject *module) {
       {&py_names.dtype, "dtype"},
       {&py_names.shape, "shape"},
       {&py_names.strides, "strides"},
+      {&py_names.cuda_stream, "__cuda_stream__"},
   };
   for (size_t i = 0; i < PL_COUNT(names); i++) {
     if (!*names[i].slot && !(*names[i].slot = PyUnicode_InternFromString(names[i].text))) return -1;

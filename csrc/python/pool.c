@@ -1,5 +1,6 @@
 #include "python/pool.h"
 
+#include "core/holds.h"
 #include "core/pool.h"
 #include "python/arguments.h"
 #include "python/device.h"
@@ -54,17 +55,18 @@ int py_pool_check(PyObject *pool, pl_device *device) {
   return -1;
 }
 
-// Blocks of dropped exports and graphs count as free.
-static int settle(py_pool *self) {
+void py_pool_settle(pl_device *device) {
+  if (pl_load(device->lost)) return;
+  PY_CORE_VOID(pl_holds_collect(device));
   py_collect();
-  PY_CORE_VOID(pl_resources_collect(self->device, false));
+  PY_CORE_VOID(pl_resources_collect(device, false));
   py_collect();
-  return PY_CORE(pl_device_check(self->device));
 }
 
 static PyObject *get_usage(py_pool *self, void *offset) {
   pl_pool_usage usage;
-  if (settle(self) < 0 || PY_CORE(pl_pool_measure(self->pool, &usage)) < 0) return NULL;
+  py_pool_settle(self->device);
+  if (PY_CORE(pl_pool_measure(self->pool, &usage)) < 0) return NULL;
   return PyLong_FromSize_t(*(size_t *)((char *)&usage + (size_t)offset));
 }
 
@@ -75,7 +77,8 @@ static PyObject *get_device(py_pool *self, void *unused) {
 static PyObject *outstanding(py_pool *self, PyObject *unused) {
   pl_extent *extents;
   size_t count;
-  if (settle(self) < 0 || PY_CORE(pl_pool_list_outstanding(self->pool, &extents, &count)) < 0) return NULL;
+  py_pool_settle(self->device);
+  if (PY_CORE(pl_pool_list_outstanding(self->pool, &extents, &count)) < 0) return NULL;
   PyObject *list = PyList_New(0);
   for (size_t i = 0; list && i < count; i++) {
     PyObject *item =
@@ -89,7 +92,8 @@ static PyObject *outstanding(py_pool *self, PyObject *unused) {
 }
 
 static PyObject *trim(py_pool *self, PyObject *unused) {
-  if (settle(self) < 0 || PY_CORE(pl_pool_trim(self->pool)) < 0) return NULL;
+  py_pool_settle(self->device);
+  if (PY_CORE(pl_pool_trim(self->pool)) < 0) return NULL;
   py_collect();
   Py_RETURN_NONE;
 }

@@ -15,5 +15,7 @@ typedef struct {
 PyObject *py_pool_wrap(pl_device *device, pl_pool *pool);
 // Refuses anything but a pool of `device`, or of any device if that is NULL.
 int py_pool_check(PyObject *pool, pl_device *device);
+// Lets go of finished work's arrays and of dropped exports and graphs, any of which may hold blocks.
+void py_pool_settle(pl_device *device);
 
 #endif

@@ -5,6 +5,7 @@
 #include "python/context.h"
 #include "python/device.h"
 #include "python/extension.h"
+#include "python/foreign.h"
 #include "python/torch.h"
 
 PyTypeObject *py_stream_type;
@@ -81,11 +82,31 @@ static PyObject *wrap_handle(pl_device *device, uintptr_t handle, PyObject *owne
   return stream ? py_stream_wrap(stream) : NULL;
 }
 
+static PyObject *ask_for_handle(PyObject *stream) {
+  PyObject *method = PyObject_GetAttr(stream, py_names.cuda_stream);
+  if (!method && PyErr_ExceptionMatches(PyExc_AttributeError)) {
+    PyErr_Format(PyExc_TypeError,
+                 "a stream is a Stream, a raw handle or an object with __cuda_stream__, not %s",
+                 Py_TYPE(stream)->tp_name);
+  }
+  // The protocol's first draft had an attribute.
+  PyObject *answer = method && PyCallable_Check(method) ? PyObject_CallNoArgs(method) : Py_XNewRef(method);
+  Py_XDECREF(method);
+  if (!answer) return NULL;
+  int64_t version;
+  bool valid = PyTuple_Check(answer) && PyTuple_GET_SIZE(answer) == 2 &&
+               py_small_int(PyTuple_GET_ITEM(answer, 0), &version) && version == 0;
+  PyObject *handle =
+      valid ? Py_NewRef(PyTuple_GET_ITEM(answer, 1))
+            : PyErr_Format(PyExc_TypeError, "__cuda_stream__ gave %R, and not (0, handle)", answer);
+  Py_DECREF(answer);
+  return handle;
+}
+
 // A raw handle, or an object with __cuda_stream__. The handle tells its device, unless it is a default one.
 static PyObject *wrap_foreign(PyObject *value, pl_device *device) {
   bool raw = PyIndex_Check(value) && !PyBool_Check(value);
-  PyObject *number =
-      raw ? Py_NewRef(value) : py_call_python("pylaunch._foreign", "stream_handle", "(O)", value);
+  PyObject *number = raw ? Py_NewRef(value) : ask_for_handle(value);
   int64_t handle;
   int result = number ? py_read_integer(number, "a stream's handle", 0, INT64_MAX, &handle) : -1;
   Py_XDECREF(number);

@@ -1,0 +1,52 @@
+// The inside of a pool, and its free blocks: keeping them, and giving them back to the arena.
+#ifndef PL_CORE_POOL_CACHE_H
+#define PL_CORE_POOL_CACHE_H
+
+#include "core/pool.h"
+
+enum { PL_POOL_BUCKETS = 512 };
+
+struct pl_pool {
+  pl_device *device;
+  size_t max_size;
+  _Atomic(pl_native_arena *) arena;
+  size_t references;  // its owner and its blocks; like `link`, guarded by the device's lock
+  pl_list link;
+
+  pl_mutex lock;  // guards the rest; nothing is locked under it
+  size_t allocated, peak;
+  size_t kept;  // bytes in `cached` and `pending`
+  size_t cached_count;
+  bool dropped;
+  pl_list outstanding;
+  pl_list cached;   // free for their home stream, least recently freed first
+  pl_list pending;  // free, but other streams may still be using them
+  pl_list buckets[PL_POOL_BUCKETS];
+};
+
+// How far an eviction goes with a block that is still in use.
+typedef enum {
+  PL_IF_CONVENIENT,  // frees it in stream order, or leaves it
+  PL_WITHIN_LIMIT,   // the same, but waits rather than leave it
+  PL_COMPLETELY,     // waits, so that any stream and any pool can have the memory
+} pl_urgency;
+
+extern const pl_resource_class pl_block_class;
+
+static inline pl_block *pl_block_of(pl_list *link) { return PL_CONTAINER(link, pl_block, resource.link); }
+
+void pl_pool_release(pl_pool *pool);
+
+void pl_cache_init(pl_pool *pool);
+// Keeps nothing from now on.
+void pl_cache_close(pl_pool *pool);
+
+pl_block *pl_cache_find_locked(pl_pool *pool, const pl_stream *stream, size_t size);
+void pl_cache_remove_locked(pl_pool *pool, pl_block *block);
+
+// Moves blocks whose other streams are done with them from `pending` to `cached`.
+void pl_cache_ripen(pl_pool *pool, bool thoroughly);
+// Evicts until the pool holds at most `size` bytes, for the sake of an allocation on `asker` or of none.
+pl_status pl_cache_shrink(pl_pool *pool, size_t size, pl_stream *asker, pl_urgency urgency);
+
+#endif
