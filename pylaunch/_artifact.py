@@ -8,6 +8,11 @@ from typing import NamedTuple
 INCLUDE_DIR = os.path.join(os.path.dirname(os.path.abspath(__file__)), "include")
 """The headers that kernels find without flags."""
 
+IMPLICIT_NAME = r"u?int(?:\d+|ptr)_t|INFINITY|NAN|M_[A-Z0-9_]+|(?:FLT|DBL|U?INT)_(?:MIN|MAX|EPSILON)"
+IMPLICIT_HEADERS = tuple(f"--pre-include={name}.h" for name in ("stdint", "limits", "float", "math"))
+"""What source written for nvcc uses with no #include. It is added only after such a name was found missing,
+since source written for NVRTC defines these names itself."""
+
 
 class Request(NamedTuple):
     """The checked arguments of ``compile``."""

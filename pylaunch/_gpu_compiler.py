@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pylaunch import _probe
-from pylaunch._artifact import INCLUDE_DIR, Artifact, CompiledKernel, Request
+from pylaunch._artifact import IMPLICIT_HEADERS, IMPLICIT_NAME, INCLUDE_DIR, Artifact, CompiledKernel, Request
 from pylaunch._diagnostics import compile_error
 from pylaunch._errors import CompileError
 from pylaunch._image import inspect_image
@@ -42,9 +42,8 @@ def compile_request(request: Request, nvrtc: Nvrtc) -> Artifact:
     names = {f"&{name}": name for name in request.names}
     guessed = [address for address in _guess_kernels(request.source) if address not in names]
     result = _compile(request, nvrtc, list(names), guessed)
-    if not result.output.succeeded and "-default-device" in result.output.log:
-        # Functions with no __device__ run on the host device too, and <cuda.h> declares many.
-        request = request._replace(options=(*request.options, "-default-device"))
+    if not result.output.succeeded and (remedies := _remedies(result.output.log)):
+        request = request._replace(options=(*remedies, *request.options))
         result = _compile(request, nvrtc, list(names), guessed)
     output = result.output
     if not output.succeeded:
@@ -69,6 +68,15 @@ def compile_request(request: Request, nvrtc: Nvrtc) -> Artifact:
         (kernels if symbol in symbols else variables)[name] = symbol
     compiled = (CompiledKernel(name, symbol, probes.get(symbol)) for name, symbol in sorted(kernels.items()))
     return Artifact(output.image, output.log, tuple(compiled), variables, result.headers)
+
+
+def _remedies(log: str) -> list[str]:
+    """Return the options that make NVRTC take what nvcc would have, and that are too costly for all."""
+    # <cuda.h> declares many functions without __device__.
+    options = ["-default-device"] if "-default-device" in log else []
+    if re.search(rf'identifier "(?:{IMPLICIT_NAME})" is undefined', log):
+        options += IMPLICIT_HEADERS
+    return options
 
 
 def _guess_kernels(source: str) -> list[str]:
@@ -121,6 +129,8 @@ def _run(request: Request, nvrtc: Nvrtc, expressions: list[str]) -> tuple[Output
             f"--gpu-architecture={request.arch}",
             f"--pre-include={os.path.join(INCLUDE_DIR, _probe.HEADER)}",
             f"-Xcudafe=--list=/proc/self/fd/{listing.fileno()}",
+            # NVRTC's own cache would initialise the driver, and has nothing to add to ours.
+            *(["--no-cache"] if nvrtc.version >= (12, 9) else []),
             *(f"--include-path={folder}" for folder in folders),
             *(f"--define-macro={define}" for define in request.defines),
             *request.options,
