@@ -6,7 +6,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from pylaunch import _demo, _info
+from pylaunch import _cache_folder, _demo, _info
 from pylaunch._errors import Error
 
 
@@ -20,14 +20,27 @@ def _parser() -> argparse.ArgumentParser:
     demo = commands.add_parser("demo", help="compile some kernels, launch them and check their answers")
     demo.add_argument("--device", help='"host" or "cuda:0"; by default the current device')
     demo.set_defaults(run=lambda options: _demo.run(options.device))
+
+    cache = commands.add_parser("cache", help="show the compile cache, or clear it")
+    cache.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
+    cache.add_argument("--clear", action="store_true", help="the same as the action clear")
+    cache.set_defaults(run=lambda options: _cache(clear=options.clear or options.action == "clear"))
     return parser
+
+
+def _cache(*, clear: bool) -> None:
+    if clear:
+        print(f"Removed {_cache_folder.clear()} files.")
+    sizes = [size for _, size, _ in _cache_folder.files()]
+    used, limit = sum(sizes) / 2**20, _cache_folder.max_bytes() / 2**20
+    print(f"{_cache_folder.location()}: {len(sizes)} files, {used:.1f} of at most {limit:.0f} MiB")
 
 
 def _main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
         options.run(options)
-    except (Error, ValueError) as error:
+    except (Error, OSError, ValueError) as error:
         print(f"pylaunch: {error}", file=sys.stderr)
         return 1
     return 0

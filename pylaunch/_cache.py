@@ -9,6 +9,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 
 from pylaunch import _cache_folder
@@ -23,8 +24,10 @@ _TIMESTAMP_GRAIN_NS = 2 * 10**9
 _INCLUDED_NAME = rb'(?:\binclude(?:_next)?|__has_include\s*\()\s*["<]([^">\n]{1,1024})[">]'
 
 
-def make_key(*parts: object) -> str:
-    return _digest(_MAGIC + json.dumps(parts).encode())
+def locate(*key: object) -> str | None:
+    """Return the path of the entry for a key, or None after a warning if the folder cannot be used."""
+    folder = _cache_folder.directory()
+    return folder and os.path.join(folder, _digest(_MAGIC + json.dumps(key).encode()) + ".plcache")
 
 
 def file_stamp(path: str) -> list[int] | None:
@@ -36,16 +39,14 @@ def file_stamp(path: str) -> list[int] | None:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
 
-def load(key: str) -> Artifact | None:
-    """Return the artefact under `key`, or None if it is missing, damaged or out of date."""
-    if (folder := _cache_folder.directory()) is None:
-        return None
+def load(entry: str) -> Artifact | None:
+    """Return the entry's artefact, or None if it is missing, damaged or out of date."""
     try:
-        with open(_path(folder, key), "rb") as file:
+        with open(entry, "rb") as file:
             status = os.fstat(file.fileno())
             if status.st_uid != os.geteuid() or status.st_size > MAX_ENTRY_BYTES:
                 return None
-            artifact = _decode(key, file.read())
+            artifact = _decode(os.path.basename(entry), file.read())
             if artifact is not None:
                 with contextlib.suppress(OSError):
                     os.utime(file.fileno())  # eviction goes by this
@@ -54,9 +55,9 @@ def load(key: str) -> Artifact | None:
         return None
 
 
-def store(key: str, request: Request, artifact: Artifact, tools: Sequence[str], started_ns: int) -> None:
+def store(entry: str, request: Request, artifact: Artifact, tools: Sequence[str], started_ns: int) -> None:
     """Keep an artefact that the programs `tools` began to make at `started_ns`. Failing is only a warning."""
-    if artifact.headers is None or (folder := _cache_folder.directory()) is None:
+    if artifact.headers is None:
         return
     headers = {}
     for path in artifact.headers:
@@ -65,7 +66,7 @@ def store(key: str, request: Request, artifact: Artifact, tools: Sequence[str], 
             return  # the compiler may have read other contents than these
         headers[path] = (stamp if stamp[2] < started_ns - _TIMESTAMP_GRAIN_NS else None, _digest(contents))
     description = {
-        "key": key,
+        "name": os.path.basename(entry),
         "log": artifact.log,
         "kernels": artifact.kernels,
         "variables": artifact.variables,
@@ -77,21 +78,21 @@ def store(key: str, request: Request, artifact: Artifact, tools: Sequence[str], 
     }
     body = json.dumps(description).encode() + b"\n" + artifact.image
     try:
-        _cache_folder.write_atomically(_path(folder, key), _MAGIC + _digest(body).encode() + body)
+        _cache_folder.write_atomically(entry, _MAGIC + _digest(body).encode() + body)
         _cache_folder.trim()
     except OSError as error:
         _cache_folder.warn_unusable(error)
 
 
-def _decode(key: str, entry: bytes) -> Artifact | None:
+def _decode(name: str, contents: bytes) -> Artifact | None:
     body_at = len(_MAGIC) + _DIGEST_LENGTH
-    body = entry[body_at:]
-    if entry[:body_at] != _MAGIC + _digest(body).encode():
+    body = contents[body_at:]
+    if contents[:body_at] != _MAGIC + _digest(body).encode():
         return None
     text, _, image = body.partition(b"\n")
     description = json.loads(text)
     if (
-        description["key"] != key
+        description["name"] != name
         or any(file_stamp(path) != stamp for path, stamp in dict(description["tools"]).items())
         or any(map(file_stamp, description["absent"]))
         or not all(_is_unchanged(path, *known) for path, known in dict(description["headers"]).items())
@@ -112,8 +113,6 @@ def _is_unchanged(path: str, stamp: list[int] | None, digest: str) -> bool:
 
 def _places_searched(request: Request, headers: Sequence[str]) -> Iterator[str]:
     """Yield where, in the user's folders, a new file would take the place of a header or be found at last."""
-    import re
-
     roots = [os.path.join(folder, "") for folder in request.include_dirs]
     own = [path for path in headers if path.startswith(tuple(roots))]
     # These names hold also where a macro spelt the #include.
@@ -124,10 +123,6 @@ def _places_searched(request: Request, headers: Sequence[str]) -> Iterator[str]:
         for name in re.findall(_INCLUDED_NAME, text or b""):
             if b"\0" not in name:
                 yield from (os.path.join(folder, os.fsdecode(name)) for folder in (*beside, *roots))
-
-
-def _path(folder: str, key: str) -> str:
-    return os.path.join(folder, f"{key}.plcache")
 
 
 def _read(path: str) -> bytes | None:

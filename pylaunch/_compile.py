@@ -58,13 +58,13 @@ def compile(
         compiler = _host_compiler.identity()
     else:
         compiler = _nvrtc_identity(driver_major)
-    key = _cache.make_key(request, compiler, _own_identity()) if cache else None
-    artifact = _cache.load(key) if key else None
+    entry = _cache.locate(request, compiler, _own_identity()) if cache else None
+    artifact = _cache.load(entry) if entry else None
     if artifact is None:
         started = time.time_ns()
         artifact, tools = _build(request, driver_major)
-        if key:
-            _cache.store(key, request, artifact, tools, started)
+        if entry:
+            _cache.store(entry, request, artifact, tools, started)
     return Module._from_artifact(artifact, request.filename, device, lazy=arch is not None)
 
 
