@@ -79,8 +79,9 @@ def device_of(value: Any) -> int | str | None:
 
 
 def _plain_memory(value: Any) -> NDArray[Any] | None:
-    # A ctypes number or pointer has a buffer too, but its user means the value.
-    if isinstance(value, (ctypes._SimpleCData, ctypes._Pointer, ctypes._CFuncPtr)):  # type: ignore[attr-defined]
+    # A ctypes number, pointer or structure has a buffer too, but its user means the value.
+    plain = (ctypes._SimpleCData, ctypes._Pointer, ctypes._CFuncPtr)  # type: ignore[attr-defined]
+    if isinstance(value, (*plain, ctypes.Structure, ctypes.Union)):
         return None
     if hasattr(value, "__array_interface__"):
         return np.asarray(value)

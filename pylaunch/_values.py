@@ -53,7 +53,7 @@ def opaque_bytes(value: Any, size: int, check: Check) -> bytes:
     value = _as_record(value)
     if is_untyped(value):
         return bytes(value)
-    if isinstance(value, (np.generic, ctypes.Structure, ctypes.Union, ctypes._SimpleCData)):
+    if isinstance(value, (np.generic, ctypes.Structure, ctypes.Union, ctypes.Array, ctypes._SimpleCData)):
         return _typed_bytes(value, size, check)
     raise TypeError(
         f"the code tells only this parameter's size, {size} bytes, so a Python {type(value).__name__} would "
