@@ -76,6 +76,13 @@ def demangle(symbol: str) -> Name:
         return Name(symbol)
 
 
+def mangle_variable(name: str) -> str:
+    """Return the symbol of a variable such as ``counter`` or ``state::counter``."""
+    if "::" not in name:
+        return name
+    return "_ZN" + "".join(f"{len(part)}{part}" for part in name.split("::")) + "E"
+
+
 def name_kernels(symbols: list[str]) -> dict[str, str]:
     """Return the symbols by distinct names: overloads get their parameters, as in ``fill(float*)``."""
     groups: dict[str, list[tuple[str, str | None]]] = {}

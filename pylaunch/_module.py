@@ -8,7 +8,7 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, final
+from typing import TYPE_CHECKING, Any, TypeAlias, final
 
 from pylaunch import _core
 from pylaunch._artifact import Artifact, CompiledKernel
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from pylaunch._image import Image
     from pylaunch._types import ParamType
 
-    DeviceLike = _core.Device | str | int | None
+    DeviceLike: TypeAlias = _core.Device | str | int | None
 
 _NAMES_LISTED = 50
 
@@ -111,10 +111,14 @@ class Module:
         self, name: str, dtype: npt.DTypeLike = "uint8", shape: int | Sequence[int] | None = None
     ) -> _core.DeviceBuffer:
         """Return a buffer over a ``__device__`` or ``__constant__`` variable, flat without a `shape`."""
+        from pylaunch._mangling import mangle_variable
+
         _require_text(name, "variable")
         variables = self._artifact.variables
+        # A fatbin does not list its variables, so the loader is asked for the others too.
+        symbol = variables.get(name) or mangle_variable(name).replace("\0", " ")
         try:
-            raw = self._code().variable(variables.get(name, name))
+            raw = self._code().variable(symbol)
         except KeyError:
             raise KeyError(_unknown("variable", name, list(variables))) from None
         try:

@@ -20,7 +20,7 @@ class FieldCheck:
 
     def __init__(self, struct: ParamType) -> None:
         self._struct = struct
-        self._passed: tuple[object, ...] = ()
+        self._passed: set[object] = set()
 
     def __call__(self, value: object) -> None:
         layout = value.dtype if isinstance(value, (np.generic, np.ndarray)) else type(value)
@@ -29,7 +29,8 @@ class FieldCheck:
         dtype = layout if isinstance(layout, np.dtype) else _ctypes_dtype(layout)
         if not _is_untyped(dtype):
             self._compare(dtype)
-        self._passed = (layout, *self._passed[: _REMEMBERED - 1])
+        if len(self._passed) < _REMEMBERED:
+            self._passed.add(layout)
 
     def _compare(self, dtype: np.dtype[Any]) -> None:
         given = dict(_dtype_leaves(dtype, 0))

@@ -10,6 +10,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+MAX_NAMESPACE_DEPTH = 256
+
 _TOKEN = re.compile(
     r"""(?P<skipped> //(?:\\\n|[^\n])* | /\*.*?(?:\*/|\Z) | ^[ \t]*\#(?:\\\n|[^\n])* )
       | (?:u8|[uUL])?R"(?P<delimiter>[^\s()\\]{0,16})\(.*?(?:\)(?P=delimiter)"|\Z)
@@ -73,6 +75,8 @@ def scan_statements(tokens: list[str]) -> Iterator[tuple[str, list[str], bool]]:
             if token == "}":
                 scopes = scopes[:-1] or [""]
             elif token == "{" and (opened := _opened_scope(head)) is not None:
+                if len(scopes) > MAX_NAMESPACE_DEPTH:
+                    raise ValueError(f"the source nests namespaces more than {MAX_NAMESPACE_DEPTH} deep")
                 scopes.append(scopes[-1] + opened)
             else:
                 braces = int(token == "{")
@@ -100,7 +104,7 @@ def _read_function(scope: str, head: list[str], has_body: bool) -> Declaration |
         token = head[at]
         end = _group_end(head, at) if token in _CLOSERS else at + 1
         if token == "template":
-            is_instance = head[end : end + 1] != ["<"] and "extern" not in head[:at]
+            is_instance = head[end : end + 1] != ["<"] and head[at - 1] != "extern"
             is_template = head[end : end + 1] == ["<"] and head[end + 1 : end + 2] != [">"]
         if token == "(" and name and name[0] not in _ATTRIBUTES and not _follows_macro(head[end : end + 1]):
             parameters = " ".join(head[at + 1 : end - 1])
