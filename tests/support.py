@@ -45,3 +45,16 @@ def require_cublaslt():
         _library.path()
     except Error as error:
         pytest.skip(str(error))
+
+
+def mutations(seed, count, rng):
+    """Yields `count` variants of a str or bytes, each with a few stretches cut, copied or changed."""
+    for _ in range(count):
+        data = seed
+        for _ in range(rng.randint(1, 3)):
+            at, start, length = rng.randint(0, len(data)), rng.randrange(len(seed)), rng.choice([1, 1, 2, 8])
+            noise = rng.randbytes(length)
+            noise = noise if isinstance(seed, bytes) else noise.decode("latin-1")
+            piece = rng.choice([seed[:0], seed[start : start + length], noise])
+            data = data[:at] + piece + data[at + rng.choice([0, length, len(piece), len(piece)]) :]
+        yield data

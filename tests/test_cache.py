@@ -1,0 +1,228 @@
+"""The compile cache: when it answers, when it must not, and how its folder is kept."""
+
+import os
+import random
+import stat
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import pylaunch as pl
+from pylaunch import _cache, _compile
+from support import run_python, run_script
+
+ANSWER = 'extern "C" __global__ void answer(int *out) { *out = VALUE; }\n'
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYLAUNCH_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """The requests that reached a compiler."""
+    seen, build = [], _compile._build
+    monkeypatch.setattr(
+        _compile, "_build", lambda request, *rest: seen.append(request) or build(request, *rest)
+    )
+    return seen
+
+
+def cubin(value=1, prefix="", **keywords):
+    return pl.compile(prefix + ANSWER, **{"arch": "sm_90", "defines": {"VALUE": value}, **keywords})
+
+
+def entries(folder):
+    return sorted(folder.glob("*.plcache"))
+
+
+def test_headers_that_were_included_count_and_no_others(pl_device, tmp_path, builds):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "outer.h").write_text('#define INNER "sub/inner.h"\n#include INNER\n')
+    inner, unused = tmp_path / "sub/inner.h", tmp_path / "unused.h"
+    inner.write_text("#define VALUE 1\n"), unused.touch()
+
+    def answer():
+        source = '#include <outer.h>\n#if 0\n#include "unused.h"\n#endif\n' + ANSWER
+        kernel, out = pl.compile(source, include_dirs=[tmp_path]).kernel("answer"), pl.zeros(1, "int32")
+        assert kernel.params[0].type == "*i32"
+        kernel(out, grid=1, block=1)
+        return out.numpy()[0], len(builds)
+
+    assert answer() == (1, 1)
+    unused.write_text("#error")
+    inner.touch()
+    assert answer() == (1, 1)
+    before = inner.stat()
+    inner.write_text("#define VALUE 2\n")
+    os.utime(inner, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert answer() == (2, 2)
+
+
+def test_a_hit_is_the_same_module(builds):
+    first, second = (cubin(prefix='#warning "w"\n__device__ int v;\n') for _ in range(2))
+    assert first._artifact == second._artifact
+    assert len(builds) == 1
+
+
+def test_every_input_is_part_of_the_key(builds, tmp_path):
+    variants = [
+        {},
+        {"value": 2},
+        {"prefix": " "},
+        {"arch": "sm_80"},
+        {"options": ["-lineinfo"]},
+        {"names": ["answer"]},
+        {"include_dirs": [tmp_path]},
+    ]
+    for variant in variants * 2:
+        cubin(**variant)
+    assert len(builds) == len(variants)
+
+
+def test_another_compiler_misses(builds, tmp_path, monkeypatch):
+    tool, build = tmp_path / "compiler", _compile._build
+    tool.write_text("1")
+    monkeypatch.setattr(_compile, "_build", lambda *request: (build(*request)[0], [str(tool)]))
+    cubin(), cubin()
+    tool.write_text("1.1")
+    cubin()
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    cubin()
+    assert len(builds) == 3
+
+
+def test_a_new_header_that_would_be_found_misses(tmp_path, builds):
+    early, late = tmp_path / "early", tmp_path / "late"
+    early.mkdir(), late.mkdir()
+    (late / "a.h").write_text('#if __has_include("optional.h")\n#endif\n')
+    for count, new in enumerate((late / "unrelated.h", early / "a.h"), 1):
+        new.write_text('#if __has_include("optional.h")\n#endif\n')
+        cubin(prefix="#include <a.h>\n", include_dirs=[early, late])
+        assert len(builds) == count
+    (late / "optional.h").touch()
+    cubin(prefix="#include <a.h>\n", include_dirs=[early, late])
+    assert len(builds) == 3
+
+
+def test_a_header_edited_during_the_compilation_is_not_recorded(tmp_path, folder, monkeypatch):
+    header, build = tmp_path / "a.h", _compile._build
+    header.touch()
+
+    def build_then_edit(*request):
+        built = build(*request)
+        time.sleep(0.02)
+        header.write_text("#error")
+        return built
+
+    monkeypatch.setattr(_compile, "_build", build_then_edit)
+    cubin(prefix="#include <a.h>\n", include_dirs=[tmp_path])
+    assert entries(folder) == []
+
+
+def test_cache_false_neither_reads_nor_writes(folder, builds):
+    cubin(cache=False)
+    assert not folder.exists()
+    cubin(), cubin(cache=False)
+    assert len(builds) == 3
+
+
+def test_a_damaged_entry_is_rebuilt(folder, builds):
+    cubin()
+    (entry,) = entries(folder)
+    entry.write_bytes(entry.read_bytes()[:-1])
+    assert cubin().kernel_names == cubin().kernel_names == ("answer",)
+    assert len(builds) == 2
+
+
+def test_fuzzed_entries_are_misses(folder):
+    cubin()
+    (entry,) = entries(folder)
+    good, rng = entry.read_bytes(), random.Random(8)
+    assert _cache.load(entry)
+    for _ in range(300):
+        at = rng.randrange(len(good) if rng.random() < 0.5 else 600)
+        flipped = good[:at] + bytes([good[at] ^ rng.randrange(1, 256)]) + good[at + 1 :]
+        entry.write_bytes(rng.choice([flipped, good[:at], good + b"\0", rng.randbytes(at)]))
+        assert _cache.load(entry) is None
+    for body in (b"", b"[]", b"{}", b"[" * 100_000, b'{"name": "%s", "tools": 1}' % entry.name.encode()):
+        entry.write_bytes(_cache._MAGIC + _cache._digest(body).encode() + body)
+        assert _cache.load(entry) is None
+    (folder / "other.plcache").write_bytes(good)
+    assert _cache.load(folder / "other.plcache") is None
+
+
+def test_parallel_writers_all_succeed(folder):
+    script = f"import pylaunch as pl; pl.compile({ANSWER!r}, arch='sm_90', defines={{'VALUE': 1}})"
+    with ThreadPoolExecutor(8) as pool:
+        jobs = [pool.submit(run_python, "-W", "error", "-c", script) for _ in range(2)]
+        jobs += [pool.submit(cubin) for _ in range(6)]
+    assert all(job.result() for job in jobs)
+    assert list(folder.iterdir()) == entries(folder)
+    assert _cache.load(entries(folder)[0])
+
+
+def test_a_hit_opens_no_compiler():
+    script = f"""
+        import sys, pylaunch as pl
+        pl.compile({"#include <cuda_fp16.h>" + chr(10) + ANSWER!r}, arch="sm_90", defines={{"VALUE": 1}})
+        print("libnvrtc" in open("/proc/self/maps").read(), "cuda.pathfinder" in sys.modules)
+    """
+    assert [run_script(script).stdout.split() for _ in range(2)] == [["True", "True"], ["False", "False"]]
+
+
+def test_an_unusable_folder_is_a_warning(folder):
+    folder.touch()
+    with pytest.warns(RuntimeWarning, match="PYLAUNCH_CACHE_DIR") as warned:
+        assert cubin().kernel_names == ("answer",)
+    assert len(warned) == 1
+
+
+def test_the_folder_is_private(folder):
+    cubin()
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, *entries(folder))] == [0o700, 0o600]
+    folder.chmod(0o777)
+    cubin()
+    assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+
+
+def test_a_folder_that_others_control_is_not_trusted(folder, builds, monkeypatch):
+    cubin()
+    (folder / "notes.txt").touch()
+    folder.chmod(0o777)
+    with pytest.warns(RuntimeWarning, match="other users can write"):
+        cubin()
+    folder.chmod(0o700)
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    with pytest.warns(RuntimeWarning, match="another user"):
+        cubin()
+    assert len(builds) == 3
+
+
+def test_the_default_folder_follows_xdg(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYLAUNCH_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
+    cubin()
+    assert len(entries(tmp_path / "xdg/pylaunch")) == 1
+
+
+def test_the_entries_used_longest_ago_are_evicted(folder, builds, monkeypatch):
+    cubin(1), cubin(2)
+    for entry in entries(folder):
+        os.utime(entry, (1, 1))
+    monkeypatch.setenv("PYLAUNCH_CACHE_MAX_BYTES", str(int(2.5 * entry.stat().st_size)))
+    cubin(1), cubin(3), cubin(1), cubin(3)
+    assert (len(entries(folder)), len(builds)) == (2, 3)
+
+
+def test_the_command_shows_and_clears_only_the_cache(folder):
+    cubin(1), cubin(2)
+    (folder / "notes.txt").touch()
+    shown = run_python("-m", "pylaunch", "cache").stdout
+    assert str(folder) in shown
+    assert "2 files" in shown
+    run_python("-m", "pylaunch", "cache", "clear")
+    assert [path.name for path in folder.iterdir()] == ["notes.txt"]

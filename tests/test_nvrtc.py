@@ -1,0 +1,101 @@
+"""NVRTC without a GPU: our declarations against its header, and what `compile(arch=...)` learns."""
+
+import ctypes
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from cuda import pathfinder
+
+import pylaunch as pl
+from pylaunch import _nvrtc
+
+
+def types_of(module, name):
+    return [param.name for param in module._declared(module._find_kernel(name))]
+
+
+def test_prototypes_match_the_header():
+    header = Path(pathfinder.find_nvidia_header_directory("nvrtc"), "nvrtc.h").read_text()
+    header = re.sub(r"/\*.*?\*/", "", header, flags=re.DOTALL)
+    bases = {"int": ctypes.c_int, "size_t": ctypes.c_size_t, "nvrtcResult": ctypes.c_int}
+    bases |= {"char*": ctypes.c_char_p, "nvrtcProgram": ctypes.c_void_p}
+
+    def convert(spelled):
+        return bases.get(spelled) or ctypes.POINTER(convert(spelled.removesuffix("*")))
+
+    for name, ours in _nvrtc.PROTOTYPES.items():
+        result, parameters = re.search(rf"(nvrtcResult |char \*){name}\((.*?)\);", header, re.DOTALL).groups()
+        theirs = [re.sub(r"\bconst\b|\w+\s*$|\s", "", parameter) for parameter in parameters.split(",")]
+        assert ours == tuple(map(convert, theirs)), name
+        assert (result == "char *") == (name == "nvrtcGetErrorString")
+
+
+def test_arch_makes_a_cubin_or_ptx_and_loads_nothing():
+    source = "template <class T> __global__ void scale(T *x, T a) { *x *= a; }"
+    cubin = pl.compile(source, arch="sm_90a", names=["scale<float>"], device="host")
+    assert cubin.image.startswith(b"\x7fELF")
+    assert cubin.kernel_names == ("scale<float>",)
+    assert b".target sm_80" in pl.compile(source, arch="compute_80", names=["scale<float>"]).image
+    with pytest.raises(pl.UnsupportedError, match="cubin.*host"):
+        cubin.kernel("scale<float>")
+    with pytest.raises(pl.CompileError, match="architecture"):
+        pl.compile(source, arch="sm_10")
+
+
+def test_cudas_headers_and_types_need_no_flags():
+    headers = (
+        "cstdint cstddef cstdio cstdlib cstring climits limits type_traits cuda.h cuda_fp16.h cuda_bf16.h "
+        "cuda_fp8.h cooperative_groups.h cuda/std/complex pylaunch/tma.cuh"
+    )
+    module = pl.compile(
+        "".join(f"#include <{header}>\n" for header in headers.split())
+        + """
+        __global__ void k(half, nv_bfloat16 *, __nv_fp8_e4m3 *, __nv_fp8_e5m2 *, cuda::std::complex<float>,
+                          std::uint64_t, const __grid_constant__ CUtensorMap, const pylaunch::TensorMap *) {
+            static_assert(std::numeric_limits<int>::max() == INT_MAX && std::is_signed<int>::value, "");
+            cooperative_groups::this_thread_block().sync();
+        }""",
+        arch="sm_90",
+    )
+    expected = "f16 *bf16 *float8_e4m3fn *float8_e5m2 c64 u64 tensormap *tensormap"
+    assert types_of(module, "k") == expected.split()
+
+
+def test_a_users_struct_may_have_a_familiar_name():
+    module = pl.compile("struct __half { int a; }; __global__ void k(__half) {}", arch="sm_90")
+    assert types_of(module, "k") == ["__half"]
+
+
+def test_an_error_of_the_assembler_is_not_blamed_on_a_line():
+    with pytest.raises(pl.CompileError, match="generated PTX.*nonsense"):
+        pl.compile('__global__ void k() { asm("nonsense;"); }', arch="sm_90")
+
+
+def test_options_that_make_no_code_are_named():
+    with pytest.raises(pl.CompileError, match="-dlto"):
+        pl.compile("__global__ void k() {}", arch="sm_90", options=["-dlto"])
+
+
+def test_threads_each_learn_their_own_headers(tmp_path):
+    def included(number):
+        (tmp_path / f"{number}.h").touch()
+        module = pl.compile(f"#include <{number}.h>", arch="sm_90", include_dirs=[tmp_path], cache=False)
+        return [Path(path).name for path in module._artifact.headers]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(included, range(8))) == [["probe.h", f"{number}.h"] for number in range(8)]
+
+
+def test_a_missing_nvrtc_says_what_to_install(monkeypatch):
+    def absent(name):
+        raise pathfinder.DynamicLibNotFoundError(name)
+
+    monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", absent)
+    monkeypatch.setattr(_nvrtc.os.path, "isfile", lambda path: False)
+    monkeypatch.setattr(sys, "path", [])
+    with pytest.raises(pl.Error, match=r'pip install "pylaunch-cuda\[cu12\]"') as caught:
+        _nvrtc.find_nvrtc.__wrapped__(12)
+    assert type(caught.value) is pl.Error
