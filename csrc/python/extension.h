@@ -22,6 +22,7 @@
   X(graph)          \
   X(matmul_gemm)    \
   X(matmul_runner)  \
+  X(trace)          \
   X(tensor_map)
 
 #define X(part) int py_##part##_add(PyObject *module);
