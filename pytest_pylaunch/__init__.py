@@ -1,51 +1,143 @@
-"""The pytest plugin of pylaunch. Loading it imports neither NumPy nor the extension."""
+"""The pytest plugin of pylaunch. Loading it imports neither NumPy nor the extension.
+
+This file has the options, markers and fixtures. The rest joins a run only once a test uses them:
+a Supervisor hands each test to a Worker process, in which Checks watch over it.
+"""
 
 from __future__ import annotations
 
-import os
+import argparse
+import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_pylaunch._devices import Selection, unmet_need
+from pytest_pylaunch import _settings
+from pytest_pylaunch._devices import selection, unmet_need
 
 if TYPE_CHECKING:
     import pylaunch as pl
 
-_SELECTION = pytest.StashKey[Selection]()
+__all__: list[str] = []
+
+_SUPERVISOR = "pylaunch-supervisor"
+
+
+def _seconds(text: str) -> float:
+    seconds = float(text)
+    if not 0 < seconds < math.inf:
+        raise argparse.ArgumentTypeError(f"{text} is not a positive number of seconds")
+    return seconds
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("pylaunch").addoption(
-        "--pl-device", metavar="DEVICES", help="run tests on each of host, cuda:N, cuda or all"
+    group = parser.getgroup("pylaunch", "testing kernels with pylaunch")
+    group.addoption(
+        "--pl-device",
+        metavar="DEVICES",
+        help="run kernel tests on each of these, separated by commas: host, cuda:N, cuda (any one GPU), "
+        "all (default: the current device)",
+    )
+    group.addoption(
+        "--pl-timeout",
+        metavar="SECONDS",
+        type=_seconds,
+        help="fail a kernel test that takes longer, and go on in a fresh process",
+    )
+    group.addoption(
+        "--pl-sanitize",
+        choices=("memcheck", "racecheck"),
+        help="run the tests under this tool of compute-sanitizer, and fail those with findings",
+    )
+    group.addoption(
+        "--pl-disable",
+        metavar="CHECKS",
+        action="append",
+        default=[],
+        help=f"turn these off, separated by commas: {', '.join(_settings.RUN_CHECKS)}",
     )
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "pl_gpu(min_cc=(0, 0)): skip unless the device is such a GPU")
-    config.addinivalue_line("markers", "pl_disable(*checks): turn off guards, poison, leaks or strict")
-    config.stash[_SELECTION] = Selection(config.option.pl_device, os.environ.get("PYTEST_XDIST_WORKER"))
+    config.addinivalue_line(
+        "markers", f"pl_disable(*checks): turn off some of {', '.join(_settings.TEST_CHECKS)}, or all"
+    )
+    _settings.validate(config)
+    if config.option.pl_device is not None or config.option.pl_sanitize:
+        devices = selection(config).devices  # an absent one ends the run here
+        if config.option.pl_sanitize:
+            from pytest_pylaunch import _sanitizer
+
+            _sanitizer.require(devices.values())
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if "pl_device" in metafunc.fixturenames:
-        metafunc.parametrize("pl_device", list(metafunc.config.stash[_SELECTION].devices), indirect=True)
+    if "pl_device" in metafunc.fixturenames and not _chooses_its_devices(metafunc.definition):
+        metafunc.parametrize("pl_device", list(selection(metafunc.config).devices), indirect=True)
+
+
+def _chooses_its_devices(item: pytest.Item) -> bool:
+    for marker in item.iter_markers("parametrize"):
+        names = marker.args[0] if marker.args else marker.kwargs.get("argnames", ())
+        if "pl_device" in (names.replace(",", " ").split() if isinstance(names, str) else names):
+            return True
+    return False
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
+    item.stash[_settings.COLLECTED_AS] = item.nodeid
     if isinstance(item, pytest.Function) and item.get_closest_marker("pl_gpu"):
         if "pl_device" not in item.fixturenames:
             item.fixturenames = [*item.fixturenames, "pl_device"]
-        if reason := unmet_need(item, item.config.stash[_SELECTION].device_for(item)):
+        if reason := unmet_need(item, selection(item.config).device_for(item)):
             item.add_marker(pytest.mark.skip(reason=reason))
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    config = session.config
+    if config.pluginmanager.has_plugin(_settings.WORKER):
+        return
+    if not config.option.pl_sanitize and not any(map(_settings.is_kernel_test, session.items)):
+        return
+    if hasattr(config, "workeroutput"):
+        config.workeroutput["pylaunch"] = selection(config).header()
+    if _settings.isolates(config) and not config.pluginmanager.has_plugin(_SUPERVISOR):
+        from pytest_pylaunch._supervisor import Supervisor
+
+        config.pluginmanager.register(Supervisor(config), _SUPERVISOR)
+
+
+def pytest_report_header(config: pytest.Config) -> list[str]:
+    return selection(config).unreported_header()
+
+
+def pytest_report_collectionfinish(config: pytest.Config) -> list[str]:
+    # Without --pl-device, only collection tells whether the suite uses a device.
+    return selection(config).unreported_header()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    # The controller of pytest-xdist collects nothing, so it learns the devices from its workers.
+    if header := getattr(node, "workeroutput", {}).get("pylaunch"):
+        selection(node.config).remote_headers.add(header)
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
+    if config.option.verbose >= 0 and not selection(config).reported:
+        for header in sorted(selection(config).remote_headers):
+            terminalreporter.write_line(header)
 
 
 @pytest.fixture
 def pl_device(request: pytest.FixtureRequest) -> Iterator[pl.Device]:
-    """Each device that --pl-device names, current during the test."""
-    device = request.config.stash[_SELECTION].device_for(request.node)
-    with device:
+    """Each device that --pl-device names. It is current during the test, and checked after it."""
+    from pytest_pylaunch._checks import Checks
+
+    device = selection(request.config).device_for(request.node)
+    with Checks.of(request.config).watching(request.node, device), device:
         yield device
 
 

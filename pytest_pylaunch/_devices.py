@@ -19,6 +19,8 @@ class Selection:
     def __init__(self, option: str | None, xdist_worker: str | None) -> None:
         self._option = option
         self._xdist_worker = xdist_worker
+        self.reported = False
+        self.remote_headers: set[str] = set()
 
     @cached_property
     def devices(self) -> dict[str, pl.Device]:
@@ -44,35 +46,55 @@ class Selection:
             device = pl.Device()
         if device.kind == "cuda" and not os.environ.get("PYLAUNCH_DEVICE"):
             return self._named("cuda")
-        return {label(device): device}
+        return {str(device): device}
 
     def _named(self, name: str) -> dict[str, pl.Device]:
         import pylaunch as pl
 
         if name == "all":
-            return {label(device): device for device in (pl.Device("host"), *_gpus())}
+            return {str(device): device for device in (pl.Device("host"), *_gpus())}
         if name == "cuda" and self._xdist_worker and len(gpus := _gpus()) > 1:
-            return {name: gpus[int(self._xdist_worker.removeprefix("gw")) % len(gpus)]}
+            number = int("".join(filter(str.isdecimal, self._xdist_worker)) or 0)
+            return {name: gpus[number % len(gpus)]}
         device = pl.Device("cuda:0" if name == "cuda" else int(name) if name.isdecimal() else name)
-        return {label(device): device}
+        return {str(device): device}
 
     def device_for(self, item: pytest.Item) -> pl.Device:
         """A test that is not repeated for each device gets the first that suits it."""
         callspec = getattr(item, "callspec", None)
         if callspec and "pl_device" in callspec.params:
+            import pylaunch as pl
+
             name = callspec.params["pl_device"]
-            return self.devices.get(name) or next(iter(self._named(name).values()))
+            return self.devices.get(name) or pl.Device(name)
         return min(self.devices.values(), key=lambda device: unmet_need(item, device) is not None)
+
+    def unreported_header(self) -> list[str]:
+        """The header, once, and only if the devices are in use."""
+        if self.reported or "devices" not in vars(self):
+            return []
+        self.reported = True
+        return [self.header()]
 
     def header(self) -> str:
         from pylaunch import _core
 
-        names = ", ".join(f"{label(device)} ({_model(device)})" for device in self.devices.values())
+        names = ", ".join(f"{device} ({_model(device)})" for device in self.devices.values())
         if self._option is not None and all(name.strip() == "host" for name in self._option.split(",")):
             return f"pylaunch: {names}; CUDA driver not opened"
         version, _, _, why_no_gpu = _core.driver_info()
         driver = f"CUDA driver {version // 1000}.{version % 1000 // 10}" if version else "no CUDA driver"
         return f"pylaunch: {names}; {driver}" + (f" ({why_no_gpu})" if why_no_gpu else "")
+
+
+_SELECTION = pytest.StashKey[Selection]()
+
+
+def selection(config: pytest.Config) -> Selection:
+    if _SELECTION not in config.stash:
+        xdist_worker = getattr(config, "workerinput", {}).get("workerid")
+        config.stash[_SELECTION] = Selection(config.option.pl_device, xdist_worker)
+    return config.stash[_SELECTION]
 
 
 def _gpus() -> list[pl.Device]:
@@ -87,10 +109,6 @@ def _model(device: pl.Device) -> str:
     return "{}, compute capability {}.{}".format(device.name, *device.compute_capability)
 
 
-def label(device: pl.Device) -> str:
-    return "host" if device.kind == "host" else f"{device.kind}:{device.index}"
-
-
 def unmet_need(item: pytest.Item, device: pl.Device) -> str | None:
     """Why the test's ``pl_gpu`` markers rule the device out, if they do."""
     needs = [_minimum_capability(item, marker) for marker in item.iter_markers("pl_gpu")]
@@ -101,7 +119,7 @@ def unmet_need(item: pytest.Item, device: pl.Device) -> str | None:
     if device.kind == "host":
         return f"{need}, and the device is host"
     if device.compute_capability < wanted:
-        return "{}, and {} has {}.{}".format(need, label(device), *device.compute_capability)
+        return "{}, and {} has {}.{}".format(need, str(device), *device.compute_capability)
     return None
 
 

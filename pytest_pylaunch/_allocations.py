@@ -1,0 +1,175 @@
+"""Guard bytes, poison and leak reports for the buffers that one test makes."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import itertools
+import linecache
+import sys
+import threading
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+import pylaunch as pl
+
+GUARD_BYTES = 4096  # a multiple of 256, so that buffers keep their alignment
+
+# Looking at guards waits for the device, so during a test dropped buffers are held until there are many.
+_HELD_BYTES, _HELD_COUNT = 256 << 20, 4096
+_LEAKS_SHOWN = 10
+
+_serials = itertools.count()
+
+
+def _guard_word() -> int:
+    """Differs between buffers, so that a copy from one guard to another shows.
+
+    It is a tiny float of every width rather than a NaN, which ``+=`` would leave as it is.
+    """
+    serial = next(_serials)
+    return 0xA5A58080 + serial % 127 + (serial // 127 % 127 << 8)
+
+
+def _poison_byte(dtype: np.dtype[Any] | None) -> int:
+    """All ones are NaN in every float type but those that spend negative zero on it."""
+    return 0x80 if dtype is not None and dtype.type.__name__.endswith("fnuz") else 0xFF
+
+
+@functools.cache
+def _own_stream(device: pl.Device) -> pl.Stream:
+    """The test's streams may be captured, blocked or closed."""
+    return pl.Stream(device)
+
+
+def _caller() -> tuple[str, int]:
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__package__") in ("pylaunch", __package__):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+@dataclass
+class _Allocation:
+    memory: pl.DeviceBuffer  # guard, buffer, guard
+    nbytes: int
+    dtype: np.dtype[Any] | None
+    guard_word: int | None
+    site: tuple[str, int]
+
+    @property
+    def in_use(self) -> bool:
+        return self.memory._references > 1
+
+    def __str__(self) -> str:
+        what = f"{self.nbytes} bytes"
+        if self.dtype is not None:
+            what = f"{self.nbytes // self.dtype.itemsize} {self.dtype} ({what})"
+        source = linecache.getline(*self.site).strip()
+        return "the buffer of {} allocated at {}:{}".format(what, *self.site) + (source and f"\n    {source}")
+
+    def damage(self) -> np.ndarray[Any, np.dtype[np.intp]]:
+        """The offsets, from the start of the buffer, of the guard bytes that have changed."""
+        offsets = [np.empty(0, np.intp)]
+        if self.guard_word is not None:
+            pattern = self.guard_word.to_bytes(4, sys.byteorder) * (GUARD_BYTES // 4 + 1)
+            for start in (0, GUARD_BYTES + self.nbytes):
+                with _own_stream(self.memory.device):
+                    found = self.memory[start : start + GUARD_BYTES].numpy()
+                expected = pattern[start % 4 :][:GUARD_BYTES]
+                if found.tobytes() != expected:
+                    changed = np.flatnonzero(found != np.frombuffer(expected, np.uint8))
+                    offsets.append(changed + start - GUARD_BYTES)
+        return np.concatenate(offsets)
+
+    def describe_overrun(self, offsets: np.ndarray[Any, np.dtype[np.intp]]) -> str:
+        itemsize = 1 if self.dtype is None else self.dtype.itemsize
+        lines = [f"Overrun of {self}"]
+        elements = np.unique(offsets // itemsize)
+        before, after = elements[elements < 0][::-1], elements[elements >= 0]
+        for side, written in (("before its start", before), ("past its end", after)):
+            if written.size:
+                nearest = f"byte offset {written[0] * itemsize}"
+                if self.dtype is not None:
+                    nearest += f" (element {written[0]})"
+                lines.append(f"Written {side}: {written.size * itemsize} bytes, the nearest at {nearest}.")
+        return "\n".join(lines)
+
+
+class Allocations:
+    """An allocation hook for the extension, which remembers what it handed out."""
+
+    def __init__(self, checks: set[str]) -> None:
+        self._guards, self._poison, self._leaks = (name in checks for name in ("guards", "poison", "leaks"))
+        self._lock = threading.RLock()
+        self._held: list[_Allocation] = []
+        self._added_bytes = self._added_count = 0
+        self._overruns: list[str] = []
+        self.overran_a_guard = False  # so memory that is not the buffer's may be damaged
+
+    def allocate(
+        self, nbytes: int, dtype: np.dtype[Any] | None, stream: pl.Stream, pool: pl.MemoryPool
+    ) -> pl.DeviceBuffer:
+        if stream._capturing:
+            # A graph would repeat the fills at each replay, so they run now, on another stream.
+            return self._allocate(nbytes, dtype, _own_stream(stream.device), pool)
+        if self._added_bytes > _HELD_BYTES or self._added_count > _HELD_COUNT:
+            self._release_dropped()
+        try:
+            return self._allocate(nbytes, dtype, stream, pool)
+        except pl.OutOfMemoryError:
+            self._release_dropped()
+        return self._allocate(nbytes, dtype, stream, pool)
+
+    def _allocate(
+        self, nbytes: int, dtype: np.dtype[Any] | None, stream: pl.Stream, pool: pl.MemoryPool
+    ) -> pl.DeviceBuffer:
+        word = _guard_word() if self._guards else None
+        if word is None:
+            memory = pl.DeviceBuffer(nbytes, stream=stream, pool=pool)
+            buffer = memory[:]
+        else:
+            memory = pl.DeviceBuffer(pl.align_size(nbytes, 4) + 2 * GUARD_BYTES, stream=stream, pool=pool)
+            stream.fill(memory.view("uint32"), word)
+            buffer = memory[GUARD_BYTES : GUARD_BYTES + nbytes]
+        if self._poison:
+            stream.fill(buffer, _poison_byte(dtype))
+        if self._guards or self._leaks:
+            with self._lock:
+                self._held.append(_Allocation(memory, nbytes, dtype, word, _caller()))
+                self._added_bytes += nbytes
+                self._added_count += 1
+        return buffer
+
+    def _release_dropped(self, *, inspect_all: bool = False) -> None:
+        with self._lock:
+            held, self._held = self._held, []
+            self._added_bytes = self._added_count = 0
+            for allocation in held:
+                in_use = allocation.in_use
+                if (inspect_all or not in_use) and (offsets := allocation.damage()).size:
+                    self._overruns.append(allocation.describe_overrun(offsets))
+                    far_ends = (-GUARD_BYTES, allocation.nbytes + GUARD_BYTES - 1)
+                    self.overran_a_guard |= bool(np.isin(far_ends, offsets).any())
+                elif in_use:
+                    self._held.append(allocation)
+
+    def take_overruns(self) -> list[str]:
+        self._release_dropped(inspect_all=True)
+        overruns, self._overruns = self._overruns, []
+        return overruns
+
+    def describe_leaks(self) -> str | None:
+        left = self._held if self._leaks else []
+        for generation in range(3):  # a full collection is slow, and seldom needed
+            if left:
+                gc.collect(generation)
+                left = [allocation for allocation in left if allocation.in_use]
+        if not left:
+            return None
+        count = "1 buffer" if len(left) == 1 else f"{len(left)} buffers"
+        lines = [f"The test left {count} behind (a leak of {sum(each.nbytes for each in left)} bytes):"]
+        return "\n".join(lines + [str(allocation) for allocation in left[:_LEAKS_SHOWN]])

@@ -1,0 +1,131 @@
+"""A worker process, as its supervisor sees it.
+
+It is started afresh and never forked: a fork of a process that has initialised CUDA cannot use it.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing import Pipe
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_pylaunch import _sanitizer
+from pytest_pylaunch._trace import Trace
+
+# The worker gets the supervisor's import path before it imports anything of ours.
+_BOOTSTRAP = (
+    "import sys; descriptor, *sys.path[:] = sys.argv[1:]; "
+    "from pytest_pylaunch._worker import main; main(int(descriptor))"
+)
+_LIFE_CHECK_SECONDS = 0.1
+
+
+class WorkerGoneError(Exception):
+    """The process has ended."""
+
+
+@dataclass
+class Briefing:
+    """The first message to a worker."""
+
+    argv: list[str]
+    pytest_args: list[str]
+    plugin_names: list[str]
+    basetemp: Path | None
+    xdist_input: dict[str, Any] | None
+    folder: Path
+
+    @property
+    def trace(self) -> Path:
+        return self.folder / "trace"
+
+    @property
+    def stacks(self) -> Path:
+        return self.folder / "stacks"
+
+    @property
+    def terminal(self) -> Path:
+        return self.folder / "terminal"
+
+    @property
+    def sanitizer_log(self) -> Path:
+        return self.folder / "sanitizer"
+
+
+class WorkerProcess:
+    def __init__(self, config: pytest.Config, basetemp: Path | None) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="pytest-pylaunch-")
+        self.briefing = Briefing(
+            argv=sys.argv,
+            pytest_args=[os.fspath(arg) for arg in config.invocation_params.args],
+            plugin_names=[name for name in config.invocation_params.plugins or () if isinstance(name, str)],
+            basetemp=basetemp,
+            xdist_input=getattr(config, "workerinput", None),
+            folder=Path(self._folder.name),
+        )
+        self.trace = Trace(self.briefing.trace)
+        for path in (self.briefing.stacks, self.briefing.terminal, self.briefing.sanitizer_log):
+            path.touch()
+        self._connection, theirs = Pipe()
+        with theirs:
+            flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+            command = [sys.executable, *flags, "-c", _BOOTSTRAP, str(theirs.fileno()), *map(str, sys.path)]
+            if tool := config.option.pl_sanitize:
+                command = _sanitizer.command(tool, self.briefing.sanitizer_log) + command
+            self._process = subprocess.Popen(
+                command, cwd=config.invocation_params.dir, pass_fds=[theirs.fileno()]
+            )
+        self.pid = self._process.pid  # under the sanitizer, the worker tells its own
+        self.send(self.briefing)
+
+    def send(self, message: object) -> None:
+        with suppress(ConnectionError):  # the next receive tells
+            self._connection.send(message)
+
+    def receive(self, deadline: float = math.inf) -> Any:
+        # A test's forked children keep the connection open, so its end is not the only sign of death.
+        while not self._connection.poll(_LIFE_CHECK_SECONDS):
+            if self._process.poll() is not None and not self._connection.poll():
+                raise WorkerGoneError
+            if time.monotonic() > deadline:
+                raise TimeoutError
+        try:
+            return self._connection.recv()
+        except (EOFError, OSError):
+            raise WorkerGoneError from None
+
+    def end(self, patience: float) -> int:
+        """Asks the process to finish, and ends it if it does not. Gives its status."""
+        self.send(None)
+        # SIGTERM makes it write down its stacks first.
+        for seconds, next_signal in ((patience, signal.SIGTERM), (1, signal.SIGKILL), (5, None)):
+            with suppress(subprocess.TimeoutExpired):
+                return self._process.wait(seconds)
+            if next_signal:
+                with suppress(ProcessLookupError):
+                    os.kill(self.pid, next_signal)
+        self._process.kill()
+        return self._process.wait()
+
+    def discard(self) -> None:
+        self._connection.close()
+        self.trace.memory.close()
+        self._folder.cleanup()
+
+
+def describe_status(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    name = signal.Signals(-status).name if -status in set(signal.Signals) else f"signal {-status}"
+    return f"crashed with {name} ({signal.strsignal(-status)})"

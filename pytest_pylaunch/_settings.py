@@ -1,0 +1,55 @@
+"""What the options and markers ask for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import pytest
+
+TEST_CHECKS = ("guards", "poison", "leaks", "strict")
+RUN_CHECKS = (*TEST_CHECKS, "isolation")
+
+# The name under which a worker process registers its plugin.
+WORKER = "pylaunch-worker"
+# A test's id before other plugins change it, by which the supervisor and the worker both know it.
+COLLECTED_AS = pytest.StashKey[str]()
+
+# Options that need the tests in the process that has the terminal, or that run none.
+_IN_PROCESS_OPTIONS = ("usepdb", "trace", "setupshow", "setuponly", "setupplan", "collectonly")
+
+
+def is_kernel_test(item: pytest.Item) -> bool:
+    return "pl_device" in getattr(item, "fixturenames", ())
+
+
+def _known(names: Iterable[str], choices: tuple[str, ...], where: str) -> set[str]:
+    for name in (names := list(names)):
+        if name not in choices:
+            raise pytest.UsageError(f"{where}: {name!r} is not one of {', '.join(choices)}")
+    return set(names)
+
+
+def _disabled_for_run(config: pytest.Config) -> set[str]:
+    names = (name.strip() for option in config.option.pl_disable for name in option.split(","))
+    return _known(names, RUN_CHECKS, "--pl-disable")
+
+
+def enabled_checks(item: pytest.Item) -> set[str]:
+    enabled = set(TEST_CHECKS) - _disabled_for_run(item.config)
+    for marker in item.iter_markers("pl_disable"):
+        enabled -= _known([*marker.args, *marker.kwargs] or TEST_CHECKS, TEST_CHECKS, "pl_disable")
+    return enabled
+
+
+def isolates(config: pytest.Config) -> bool:
+    """Whether tests run in a process of their own."""
+    if "isolation" in _disabled_for_run(config):
+        return False
+    return not any(config.getoption(name, False) for name in _IN_PROCESS_OPTIONS)
+
+
+def validate(config: pytest.Config) -> None:
+    if "isolation" in _disabled_for_run(config) and (config.option.pl_timeout or config.option.pl_sanitize):
+        raise pytest.UsageError("--pl-timeout and --pl-sanitize do not work with --pl-disable=isolation")
+    if config.option.pl_sanitize and not isolates(config) and not config.option.collectonly:
+        raise pytest.UsageError("--pl-sanitize does not work with --pdb, --trace or the --setup options")

@@ -1,0 +1,134 @@
+"""The process in which tests run: pytest again, with the same arguments, taking the supervisor's orders."""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import os
+import pickle
+import signal
+import sys
+import warnings
+from collections.abc import Generator
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import TextIO
+
+import pytest
+
+from pytest_pylaunch import _settings
+from pytest_pylaunch._process import Briefing
+from pytest_pylaunch._sanitizer import SanitizerLog
+from pytest_pylaunch._trace import Trace
+
+_PR_SET_PDEATHSIG = 1
+
+# Distributing, choosing, stopping and writing reports are the supervisor's business.
+_OPTIONS = {
+    "numprocesses": 0,
+    "distload": False,
+    "looponfail": False,
+    "cacheclear": False,
+    "lf": False,
+    "stepwise": False,
+    "stepwise_skip": False,
+    "stepwise_reset": False,
+    "xmlpath": None,
+    "pastebin": None,
+    "no_summary": True,
+    "log_file_mode": "a",
+}
+
+
+class Worker:
+    def __init__(self, connection: Connection, briefing: Briefing, terminal: TextIO, stacks: TextIO) -> None:
+        self.__name__ = _settings.WORKER
+        self._connection = connection
+        self._briefing = briefing
+        self._terminal = terminal
+        self._stacks = stacks
+        self._pid = os.getpid()
+        self._items: dict[str, pytest.Item] = {}
+        self.served = False
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        self._config = config
+        vars(config.option).update(_OPTIONS, basetemp=self._briefing.basetemp)
+        if self._briefing.xdist_input is not None:
+            vars(config).update(workerinput=self._briefing.xdist_input, workeroutput={})
+        return (yield)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        plugins = config.pluginmanager
+        for name in ("lfplugin", "nfplugin"):
+            if plugins.has_plugin(name):
+                plugins.unregister(name=name)
+        if terminal := plugins.get_plugin("terminalreporter"):
+            plugins.unregister(terminal)
+            plugins.register(type(terminal)(config, self._terminal), "terminalreporter")
+        faulthandler.enable(self._stacks)
+        faulthandler.register(signal.SIGTERM, self._stacks, chain=True)
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._items[item.nodeid] = item
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        from pytest_pylaunch._checks import Checks
+
+        config = session.config
+        tool = config.option.pl_sanitize
+        sanitizer = SanitizerLog(tool, self._briefing.sanitizer_log) if tool else None
+        checks = Checks(config, Trace(self._briefing.trace), sanitizer, replaceable=True)
+        self._send(self._pid)
+        self.served = True
+        try:
+            while order := self._connection.recv():
+                item, nextitem = map(self._items.get, order)
+                if item is None:
+                    self._send(("unknown test",))
+                    continue
+                config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
+                self._send(("spent",) if checks.process_is_spent else ("done", session.shouldstop))
+        except pytest.exit.Exception as request:
+            self._send(("exit", request.msg, request.returncode))
+        except KeyboardInterrupt:
+            self._send(("interrupted",))
+        return True
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
+        try:
+            self._send(("report", data))
+        except (pickle.PicklingError, TypeError, AttributeError):
+            data["user_properties"] = [(name, str(value)) for name, value in report.user_properties]
+            self._send(("report", data))
+
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
+        if when == "runtest":
+            text, category = str(warning_message.message), warning_message.category.__name__
+            self._send(("warning", text, category, warning_message.filename, warning_message.lineno))
+
+    def pytest_internalerror(self, excrepr: object) -> None:
+        print(excrepr, file=self._stacks, flush=True)
+
+    def _send(self, message: object) -> None:
+        if os.getpid() != self._pid:
+            os._exit(1)  # a test's forked child has come back into pytest
+        with suppress(ConnectionError):
+            self._connection.send(message)
+
+
+def main(descriptor: int) -> None:
+    # A hanging kernel must not outlive a supervisor that was killed.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    os.set_inheritable(descriptor, False)
+    with Connection(descriptor) as connection:
+        briefing: Briefing = connection.recv()
+        sys.argv = briefing.argv
+        with briefing.terminal.open("w") as terminal, briefing.stacks.open("w") as stacks:
+            worker = Worker(connection, briefing, terminal, stacks)
+            status = pytest.main(briefing.pytest_args, plugins=[*briefing.plugin_names, worker])
+    sys.exit(0 if worker.served and status != pytest.ExitCode.INTERNAL_ERROR else status)
