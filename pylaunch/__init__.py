@@ -7,6 +7,7 @@ from pylaunch._core import (
     Arg,
     Device,
     DeviceBuffer,
+    Dispatcher,
     Event,
     Kernel,
     Launch,
@@ -26,13 +27,16 @@ from pylaunch._core import (
 )
 from pylaunch._errors import CompileError, CudaError, Error, OutOfMemoryError, UnsupportedError
 from pylaunch._module import Module
+from pylaunch._traits import ArgumentTraits
 
 __all__ = [
     "Arg",
+    "ArgumentTraits",
     "CompileError",
     "CudaError",
     "Device",
     "DeviceBuffer",
+    "Dispatcher",
     "Error",
     "Event",
     "Kernel",

@@ -329,6 +329,8 @@ class Kernel:
     def _device(self) -> Device: ...
     @property
     def _module(self) -> Module | None: ...
+    @property
+    def _handle(self) -> int: ...
 
 @final
 class Launch:
@@ -353,7 +355,41 @@ class Launch:
     @property
     def _shared(self) -> int: ...
 
+@final
+class Dispatcher:
+    """The native front of a JIT compiler: from a call's arguments to the Launch specialised for them.
+
+    `function` gives the parameters and their defaults, and is never called. ``compile(device, arguments,
+    **options)`` is called once for each key, with an `ArgumentTraits` for each parameter by name. Its Launch
+    takes the arguments that are not constants, with tuples flattened.
+    """
+
+    def __new__(
+        cls,
+        function: Callable[..., object],
+        compile: Callable[..., Launch],
+        *,
+        constants: Iterable[str] = (),
+        do_not_specialize: Iterable[str] = (),
+        do_not_specialize_on_alignment: Iterable[str] = (),
+    ) -> Self: ...
+    def __call__(self, *args: object, **keywords: Any) -> None:
+        """Launch. Besides the parameters it takes ``grid``, ``stream`` and the compiler's options."""
+    def __getitem__(self, grid: _Shape | Callable[[dict[str, Any]], _Shape], /) -> Callable[..., None]:
+        """The same call with its grid: a size, up to three, or a function of the arguments by name."""
+
 # Private
+
+@final
+class TritonDispatcher:
+    def __new__(cls, parts: tuple[object, ...], interface: tuple[object, ...], /) -> Self: ...
+    @property
+    def hits(self) -> int: ...
+    def with_grid(self, grid: object, /) -> Callable[..., Any]: ...
+    def __call__(self, *args: object, **keywords: object) -> Any: ...
+
+def triton_device() -> Device: ...
+def call_unbatched(function: Callable[[], Any], /) -> Any: ...
 
 @final
 class Code:

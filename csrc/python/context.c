@@ -14,6 +14,7 @@ typedef struct block {
 } block;
 
 static _Thread_local block *innermost;
+static _Thread_local bool batches_suspended;
 static _Atomic(pl_device *) default_device;
 
 int py_context_push(PyObject *owner, pl_device *device, PyObject *stream, bool batch) {
@@ -38,6 +39,8 @@ void py_context_pop(PyObject *owner) {
   Py_DECREF(owner);
 }
 
+pl_device *py_context_device(void) { return innermost ? innermost->device : NULL; }
+
 PyObject *py_context_stream(const pl_device *device) {
   for (block *at = innermost; at; at = at->outer) {
     if (at->stream && at->device == device) return at->stream;
@@ -47,7 +50,7 @@ PyObject *py_context_stream(const pl_device *device) {
 
 bool py_context_has_batch(const pl_stream *stream) {
   for (block *at = innermost; at; at = at->outer) {
-    if (at->batch && ((py_stream *)at->stream)->stream == stream) return true;
+    if (at->batch && ((py_stream *)at->stream)->stream == stream) return !batches_suspended;
   }
   return false;
 }
@@ -91,10 +94,20 @@ static PyObject *current_stream(PyObject *module, PyObject *const *args, Py_ssiz
   return device ? py_stream_from(NULL, device) : NULL;
 }
 
+// For code that mixes our launches with another library's work and knows nothing of batches.
+static PyObject *call_unbatched(PyObject *module, PyObject *function) {
+  bool outer = batches_suspended;
+  batches_suspended = true;
+  PyObject *result = PyObject_CallNoArgs(function);
+  batches_suspended = outer;
+  return result;
+}
+
 int py_context_add(PyObject *module) {
   static PyMethodDef functions[] = {
       {"current_stream", PY_FUNCTION(current_stream), PY_KEYWORDS,
        "current_stream($module, /, device=None)\n--\n\nThe stream that work without `stream=` goes to."},
+      {"call_unbatched", call_unbatched, METH_O},
       {0},
   };
   return PyModule_AddFunctions(module, functions);

@@ -11,6 +11,8 @@ void py_context_pop(PyObject *owner);
 
 // NULL with an exception set.
 pl_device *py_current_device(void);
+// The device of the innermost block, or NULL.
+pl_device *py_context_device(void);
 // The innermost Stream of the device, borrowed, or NULL.
 PyObject *py_context_stream(const pl_device *device);
 bool py_context_has_batch(const pl_stream *stream);

@@ -23,6 +23,8 @@
   X(matmul_gemm)    \
   X(matmul_runner)  \
   X(trace)          \
+  X(dispatcher)     \
+  X(triton)         \
   X(tensor_map)
 
 #define X(part) int py_##part##_add(PyObject *module);

@@ -91,6 +91,10 @@ static PyObject *get_attribute(py_kernel *self, void *offset) {
   return PyLong_FromUnsignedLong(*(uint32_t *)((char *)self->kernel + (size_t)offset));
 }
 
+static PyObject *get_handle(py_kernel *self, void *unused) {
+  return PyLong_FromVoidPtr(self->kernel->handle);
+}
+
 static PyObject *get_device(py_kernel *self, void *unused) {
   return Py_XNewRef(py_device_object(py_kernel_device(self)));
 }
@@ -119,6 +123,7 @@ static PyGetSetDef properties[] = {
     {"local_bytes", (getter)get_attribute, .closure = (void *)offsetof(pl_kernel, local_bytes)},
     {"max_threads", (getter)get_attribute, .closure = (void *)offsetof(pl_kernel, max_threads)},
     {"_device", (getter)get_device},
+    {"_handle", (getter)get_handle},
     {0},
 };
 

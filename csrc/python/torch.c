@@ -50,3 +50,18 @@ int py_torch_current_stream(pl_device *device, uintptr_t *handle) {
   Py_XDECREF(number);
   return PyErr_Occurred() ? -1 : 0;
 }
+
+int py_torch_current_device(int *index) {
+  static _Atomic(PyObject *) get_device;
+  *index = -1;
+  if (PL_UNLIKELY(!pl_load(get_device))) {
+    if (!has_initialised_cuda()) return 0;
+    PyObject *found = py_import("torch._C", "_cuda_getDevice");
+    if (!found) return -1;
+    pl_store(get_device, found);
+  }
+  PyObject *number = PyObject_CallNoArgs(pl_load(get_device));
+  if (number) *index = (int)PyLong_AsLong(number);
+  Py_XDECREF(number);
+  return PyErr_Occurred() ? -1 : 0;
+}

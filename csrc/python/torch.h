@@ -1,4 +1,4 @@
-// PyTorch's current stream, found without importing PyTorch or entering a Python frame.
+// PyTorch's current stream and device, found without importing PyTorch or entering a Python frame.
 #ifndef PY_TORCH_H
 #define PY_TORCH_H
 
@@ -6,5 +6,7 @@
 
 // 0 for the default stream, and where PyTorch has not initialised CUDA.
 int py_torch_current_stream(pl_device *device, uintptr_t *handle);
+// -1 where PyTorch has not initialised CUDA.
+int py_torch_current_device(int *index);
 
 #endif

@@ -1,0 +1,150 @@
+"""What a dispatcher does off its hot path: read a function's parameters, and compile once for each key."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import threading
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from pylaunch import _core
+
+# What a parameter is specialised on besides its type, as in csrc/python/dispatcher.h.
+_ON_VALUE, _ON_ONE, _ON_DIVISIBILITY = 1, 2, 4
+
+
+class Description(NamedTuple):
+    """A function's parameters in the form that the extension binds calls by."""
+
+    name: str
+    parameters: tuple[tuple[object, ...], ...]
+    """The name, the flags, and the default if there is one."""
+    positional_count: int
+    indices: dict[str, int]
+    blank: dict[str, None]
+
+
+def describe(
+    name: str,
+    parameters: Sequence[inspect.Parameter],
+    constants: Iterable[str],
+    do_not_specialize: Iterable[str],
+    do_not_specialize_on_alignment: Iterable[str],
+) -> Description:
+    """Refuses parameters that take any number of arguments, and names that are no parameter's."""
+    for parameter in parameters:
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise TypeError(f"{name}: {parameter} takes any number of arguments: take a tuple instead")
+
+    flags = {parameter.name: _ON_ONE | _ON_DIVISIBILITY for parameter in parameters}
+    for keyword, names, value in [
+        ("do_not_specialize_on_alignment", do_not_specialize_on_alignment, _ON_ONE),
+        ("do_not_specialize", do_not_specialize, 0),
+        ("constants", constants, _ON_VALUE),
+    ]:
+        for given in [names] if isinstance(names, str) else names:
+            if given not in flags:
+                raise ValueError(f"{name}: {keyword} has {given!r}, but the parameters are {list(flags)}")
+            flags[given] = value
+
+    return Description(
+        name,
+        tuple((p.name, flags[p.name], *([] if p.default is p.empty else [p.default])) for p in parameters),
+        sum(p.kind != p.KEYWORD_ONLY for p in parameters),
+        {p.name: index for index, p in enumerate(parameters) if p.kind != p.POSITIONAL_ONLY},
+        dict.fromkeys(flags),
+    )
+
+
+class _Claim:
+    """One thread's right to compile a key. Others wait for `lock`, which it holds from the start."""
+
+    def __init__(self) -> None:
+        self.thread = threading.get_ident()
+        self.lock = threading.Lock()
+        self.lock.acquire()
+
+
+# The claim that each waiting thread waits for, across all dispatchers.
+_awaited: dict[int, _Claim] = {}
+_claims: dict[tuple[int, Hashable], _Claim] = {}
+# A forked child has none of the threads that would give their claims up.
+os.register_at_fork(after_in_child=_awaited.clear)
+os.register_at_fork(after_in_child=_claims.clear)
+
+
+def _wait(claim: _Claim) -> bool:
+    """Waits until the claim is given up, unless its thread is this one or is waiting for this one."""
+    thread = threading.get_ident()
+    # Of the threads that close a cycle, the last to say so here finds all the others.
+    _awaited[thread] = claim
+    try:
+        link: _Claim | None = claim
+        for _ in range(len(_awaited)):
+            if link is None or not link.lock.locked():
+                break
+            if link.thread == thread:
+                return False
+            link = _awaited.get(link.thread)
+        with claim.lock:
+            return True
+    finally:
+        _awaited.pop(thread, None)
+
+
+@contextlib.contextmanager
+def claiming(entries: dict[Hashable, Any], key: Hashable) -> Iterator[bool]:
+    """Keeps other threads from filling this entry meanwhile. Gives False where that would wait for ever."""
+    mine, name = _Claim(), (id(entries), key)
+    try:
+        while (current := _claims.setdefault(name, mine)) is not mine and _wait(current):
+            pass
+        yield current is mine
+    finally:
+        if _claims.get(name) is mine:
+            del _claims[name]
+        mine.lock.release()
+
+
+def _check(name: str, launch: object, device: _core.Device) -> _core.Launch:
+    if not isinstance(launch, _core.Launch):
+        raise TypeError(f"{name}: the compiler must return a Launch from kernel.configure(), not {launch!r}")
+    if launch._kernel._device != device:
+        raise ValueError(f"{name}: the call is on {device}, but the kernel is on {launch._kernel._device}")
+    if launch._stream is not None:
+        raise ValueError(f"{name}: the Launch must have no stream, since each call chooses its own")
+    return launch
+
+
+def prepare(
+    function: Callable[..., object],
+    compile: Callable[..., _core.Launch],
+    *,
+    constants: Iterable[str] = (),
+    do_not_specialize: Iterable[str] = (),
+    do_not_specialize_on_alignment: Iterable[str] = (),
+) -> tuple[Description, dict[Hashable, _core.Launch], Callable[..., _core.Launch]]:
+    """Takes the arguments of `Dispatcher`, and gives its description, its entries and its way on a miss."""
+    if not callable(compile):
+        raise TypeError(f"compile must be callable, not {type(compile).__name__}")
+    name = getattr(function, "__name__", type(function).__name__)
+    parameters = list(inspect.signature(function).parameters.values())
+    description = describe(name, parameters, constants, do_not_specialize, do_not_specialize_on_alignment)
+    entries: dict[Hashable, _core.Launch] = {}
+
+    def miss(
+        key: Hashable, device: _core.Device, arguments: dict[str, Any], options: dict[str, Any]
+    ) -> _core.Launch:
+        with claiming(entries, key) as claimed:
+            if not claimed:
+                raise RecursionError(f"{name}: the compiler needs the very kernel that it is compiling")
+            if (launch := entries.get(key)) is None:
+                launch = entries[key] = _check(name, compile(device, arguments, **options), device)
+            return launch
+
+    return description, entries, miss
+
+
+prepare.__qualname__ = "Dispatcher"  # what Python's errors about its arguments say
