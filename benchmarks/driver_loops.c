@@ -26,6 +26,11 @@ int launch_loop(CUfunction kernel, unsigned long *values, long count, long calls
   return 0;
 }
 
+int pointer_loop(CUfunction kernel, unsigned threads, unsigned shared, void **params, int calls) {
+  while (calls--) TRY(cuLaunchKernel(kernel, 1, 1, 1, threads, 1, 1, shared, CU_STREAM_LEGACY, params, 0));
+  return 0;
+}
+
 // Launch i is kernels[i](state, i) on grids[i] blocks.
 int step_loop(const CUfunction *kernels, const unsigned *grids, CUdeviceptr state, CUstream stream,
               long calls) {

@@ -1,0 +1,126 @@
+"""What Triton's driver interface calls a launcher, and the handle of the kernel that it launches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from triton.runtime import _allocation, driver
+
+from pylaunch import _core
+from pylaunch._errors import UnsupportedError
+from pylaunch._step import Step
+from pylaunch.triton._plan import Flags, Signature, as_pointer
+
+WARP_SIZE = 32
+
+
+class Function(int):
+    """The driver's handle of a kernel, which is what hooks and profilers expect, together with its code."""
+
+    code: _core.Code
+    symbol: str
+
+
+def load(device: _core.Device, symbol: str, image: bytes) -> tuple[Function, _core.Kernel]:
+    """Loads Triton's cubin. The Kernel is good for its attributes alone."""
+    code = _core.Code(device, image, None)
+    kernel = code.kernel(symbol, symbol, (), (), 0, 0, True, None)
+    function = Function(kernel._handle)
+    function.code, function.symbol = code, symbol
+    return function, kernel
+
+
+class Launcher:
+    """Launches one compiled kernel."""
+
+    def __init__(self, src: Any, metadata: Any) -> None:
+        self.signature = Signature(src.signature.values(), getattr(metadata, "tensordesc_meta", None))
+        self.needs_scratch = bool(metadata.global_scratch_size or metadata.profile_scratch_size)
+        self._metadata = metadata
+        self._launches: dict[tuple[int, tuple[Flags, ...]], _core.Launch] = {}
+
+    def _make_kernel(self, function: Function, variant: tuple[Flags, ...]) -> _core.Kernel:
+        arity, symbol = self.signature.arity, function.symbol
+        steps = list(self.signature.steps(variant))
+        steps += [
+            Step("pointer", arity, 0, 8, "scratch"),
+            Step("pointer", arity + 1, 0, 8, "profile scratch"),
+        ]
+        layout = function.code.layout(symbol) or []
+        expected, found = [step.size for step in steps], [size for _, size in layout]
+        if found != expected:
+            raise UnsupportedError(
+                f"{symbol}: Triton passes parameters in a way that pylaunch does not know: "
+                f"their sizes are {found}, and its signature implies {expected}"
+            )
+        steps = [step._replace(offset=offset) for step, (offset, _) in zip(steps, layout, strict=True)]
+        if self.needs_scratch:
+            arity += 2
+        else:
+            del steps[-2:]
+        return function.code.kernel(symbol, symbol, (), tuple(steps), arity, sum(layout[-1]), True, None)
+
+    def prepare(self, function: Function, variant: tuple[Flags, ...]) -> _core.Launch:
+        """The Launch, with no grid, that takes the flattened arguments and then any scratch memory."""
+        launch = self._launches.get((function, variant))
+        if launch is None:
+            metadata = self._metadata
+            launch = self._launches[function, variant] = self._make_kernel(function, variant).configure(
+                block=WARP_SIZE * metadata.num_warps,
+                shared=metadata.shared,
+                cluster=metadata.num_ctas if metadata.num_ctas > 1 else None,
+                cooperative=bool(metadata.launch_cooperative_grid),
+                pdl=bool(metadata.launch_pdl),
+            )
+        return launch
+
+    def allocate_scratch(self, x: int, y: int, z: int, stream: int | None = None) -> tuple[object, object]:
+        """The global and the profile scratch memory for a grid, from the user's allocators."""
+        metadata, active = self._metadata, driver.active
+        if stream is None:
+            stream = active.get_current_stream(active.get_current_device())
+
+        def allocate(allocator: Callable[..., object], size: int, alignment: int) -> object:
+            return (
+                as_pointer(allocator(x * y * z * metadata.num_ctas * size, alignment, stream))
+                if size
+                else None
+            )
+
+        for_profile = _allocation._profile_allocator.get()
+        if isinstance(for_profile, _allocation.NullAllocator) and hasattr(
+            _allocation, "has_profile_allocator"
+        ):
+            for_profile = active.allocate_default_profile_scratch
+        return (
+            allocate(
+                _allocation._allocator.get(), metadata.global_scratch_size, metadata.global_scratch_align
+            ),
+            allocate(for_profile, metadata.profile_scratch_size, metadata.profile_scratch_align),
+        )
+
+    def __call__(
+        self,
+        x: int,
+        y: int,
+        z: int,
+        stream: int,
+        function: Function,
+        packed_metadata: object,
+        launch_metadata: object,
+        enter_hook: Callable[[object], object] | None,
+        exit_hook: Callable[[object], object] | None,
+        *values: Any,
+    ) -> None:
+        arguments, variant = self.signature.flatten(values)
+        launch = self.prepare(function, variant)
+        if self.needs_scratch:
+            arguments += self.allocate_scratch(x, y, z, stream)
+        if enter_hook is not None:
+            enter_hook(launch_metadata)
+        # Triton takes a negative size for an empty grid too.
+        grid = (max(x, 0) * self._metadata.num_ctas, max(y, 0), max(z, 0))
+        launch(*arguments, grid=grid, stream=stream)
+        if exit_hook is not None:
+            exit_hook(launch_metadata)

@@ -1,0 +1,430 @@
+"""What Triton's launches hand to the driver, held against Triton's own launcher; and Triton's meaning."""
+
+import collections
+import contextlib
+import gc
+import os
+import struct
+import sys
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import pylaunch as pl
+import pylaunch.triton
+from fake.driver import decode_tensor_map, library_path
+from pylaunch.triton import launch_counts
+
+triton = pytest.importorskip("triton")
+
+import triton.language as tl  # noqa: E402
+import triton_kernels as kernels  # noqa: E402
+from triton import knobs  # noqa: E402
+from triton.backends.nvidia.driver import CudaDriver, CudaLauncher, CudaUtils  # noqa: E402
+from triton.tools.tensor_descriptor import TensorDescriptor  # noqa: E402
+
+if os.environ.get("LD_LIBRARY_PATH", "").startswith(str(library_path().parent)):
+    # This is the process that the tests are forked from. None of them may need PyTorch, and what takes
+    # Triton seconds is done once.
+    sys.modules["torch"] = None
+    knobs.nvidia.libcuda_path = str(library_path().parent)
+    triton.runtime.cache.triton_key()
+
+OFFSET = tl.constexpr(3)
+
+
+def offset(x):
+    tl.store(x, OFFSET)
+
+
+def apply(x, FUNCTION: tl.constexpr, TYPE: tl.constexpr):
+    FUNCTION(x, tl.full((), 2, TYPE))
+
+
+def mixed(out, nested, fixed: tl.int32, SHAPE: tl.constexpr, optional=None):
+    tl.store(out, nested[0] + tl.load(nested[1][0]) + nested[1][1] + fixed + SHAPE[1])
+
+
+class StockDriver(CudaDriver):
+    """Triton's own launcher, on the first device and without PyTorch."""
+
+    def __init__(self):
+        self.utils, self.launcher_cls = CudaUtils(), CudaLauncher
+        self.get_current_device = lambda: 0
+        self.get_current_stream = lambda device: pl.current_stream().handle
+        self.get_device_capability = lambda device: pl.Device(device).compute_capability
+
+
+@pytest.fixture(autouse=True)
+def triton_cache(tmp_path_factory):
+    knobs.cache.dir = str(tmp_path_factory.getbasetemp() / "triton")
+
+
+@pytest.fixture
+def x():
+    return pl.empty(4096, "float32")
+
+
+@pytest.fixture
+def agree(fake):
+    def check(function, *calls, fallbacks=0, **options):
+        """Each call of a kernel must reach the driver as it does under Triton's own launcher."""
+
+        def launches(kernel):
+            fake.clear()
+            for call in calls:
+                call(kernel)
+            return fake.launches
+
+        fake.call("cuCtxSetCurrent", fake.primary_context())
+        triton.runtime.driver.set_active(StockDriver())
+        stock = triton.jit(function, **options)
+        expected = launches(stock)
+        assert expected
+        fast = pl.triton.jit(stock)
+        assert launches(triton.jit(function, **options)) == expected
+        assert launches(fast) == expected
+        before = launch_counts(fast)
+        assert launches(fast) == expected
+        assert launch_counts(fast) == (before.hits + len(calls) - fallbacks, before.misses, 2 * fallbacks)
+        return expected
+
+    return check
+
+
+def test_specialisation(agree, x):
+    halves = x.view("float16")
+    agree(
+        kernels.add,
+        lambda kernel: kernel[(4,)](x, x, x, 512),
+        lambda kernel: kernel[(4, 3)](x, x[4:], x, 1024),
+        lambda kernel: kernel[[4, 3, 2]](x, x[1:], x, 1),
+        lambda kernel: kernel[(0,)](x, x, x, 512),
+        lambda kernel: kernel[lambda meta: (meta["n"] // meta["BLOCK"],)](x, x, n=512, out=x),
+        lambda kernel: kernel.run(halves, x, x, 2**31, 256, grid=(2,), warmup=False, num_warps=8),
+    )
+
+
+@pytest.mark.parametrize("option", ["do_not_specialize", "do_not_specialize_on_alignment"])
+def test_turning_specialisation_off(agree, x, option):
+    calls = [lambda kernel, n=n: kernel[(1,)](x[n:], x, x, n) for n in (16, 3, 1)]
+    agree(kernels.add, *calls, **{option: [0, "n"]})
+
+
+def test_scalars_of_every_type(agree, x):
+    out = x.view("float64")
+    agree(
+        kernels.scalars,
+        lambda kernel: kernel[(1,)](out, 1.007, 0.1, 0.1, 7, 60_000, -5, True, 0.1),
+        lambda kernel: kernel[(1,)](out, -3, 1, 2, 100, -1, 2**40 + 3, False, 1e300),
+        lambda kernel: kernel[(1,)](out, 1.0, 1.0, 1.0, 7, 3, 3, 2**63, -(2**40)),
+    )
+
+
+def test_tuples_and_annotations(agree, x):
+    pair = collections.namedtuple("pair", "pointer step")
+    agree(
+        mixed,
+        lambda kernel: kernel[(1,)](x, (5, (x, 1)), 1, (2, 3)),
+        lambda kernel: kernel[(1,)](x, (7, (x[4:], 1)), 1, (2, 3), None),
+        lambda kernel: kernel[(1,)](x, (tl.constexpr(4), pair(x, 2.5), ()), 32, (2, 4), x),
+    )
+
+
+def test_launch_options(agree, x):
+    launches = agree(
+        kernels.add,
+        lambda kernel: kernel[(3, 2)](x, x, x, 512, 1024, num_ctas=2),
+        lambda kernel: kernel[(3,)](x, x, x, 512, launch_pdl=True),
+        lambda kernel: kernel[(3,)](x, x, x, 512, launch_cooperative_grid=True, num_warps=2),
+    )
+    assert (launches[0].grid, launches[0].cluster) == ((6, 2, 1), (2, 1, 1))
+    assert launches[1].pdl and launches[2].cooperative
+
+
+def descriptor(array, rows, padding="zero", **fields):
+    made = TensorDescriptor(array, [rows, 32], [64, 1], [16, 32])
+    vars(made).update(padding=padding, **fields)  # its constructor asks a PyTorch dtype about "nan"
+    return made
+
+
+@pytest.mark.parametrize("capability", [90, 80])
+def test_tensor_descriptors(agree, fake, capability):
+    fake.settings.capability = capability
+    # Large, since later releases alter the encoding of small tensors.
+    x = pl.empty(1 << 20)
+    reused, shorts = descriptor(x, 4096), x.view("int16")
+
+    def reassigned(kernel):
+        reused.shape, reused.base = (2048 + len(fake.launches), 32), x[64:]
+        kernel[(2,)](reused, reused)
+
+    calls = [
+        lambda kernel: kernel[(2,)](descriptor(x, 4096), descriptor(x[4:], 4000)),
+        lambda kernel: kernel[(2,)](descriptor(x, 4096, "nan"), descriptor(x, 4096)),
+        lambda kernel: kernel[(2,)](descriptor(shorts, 4096), descriptor(shorts, 4096)),
+        reassigned,
+        reassigned,
+    ]
+    if hasattr(TensorDescriptor, "round_f32_to_tf32"):
+        calls.append(lambda kernel: kernel[(2,)](descriptor(x, 4096, round_f32_to_tf32=True), reused))
+    launches = agree(kernels.copy_tiles, *calls)
+    if capability == 90:
+        first = pl.Module(triton.jit(kernels.copy_tiles).warmup(reused, reused, grid=None).kernel)
+        fields = decode_tensor_map(launches[0].params[first.kernel("copy_tiles").params[0].offset :])
+        assert (fields.address, fields.sizes, fields.strides) == (x.ptr, (32, 4096), (256,))
+
+
+def test_scratch_memory(agree, x):
+    asked, scratch = [], pl.DeviceBuffer(1 << 16)
+    triton.set_allocator(lambda *request: asked.append(request) or scratch)
+    launches = agree(kernels.copy_tiles_with_scratch, lambda kernel: kernel[(4, 2)](x, x, 64))
+    assert launches[0].params.endswith(struct.pack("QQ", scratch.ptr, 0))
+    assert asked == [(8 * 256, 128, pl.current_stream().handle)] * 4
+
+
+class Foreign:
+    """All that Triton asks of an array."""
+
+    def __init__(self, buffer):
+        self.buffer, self.dtype, self.data_ptr = buffer, buffer.dtype, buffer.data_ptr
+
+
+def test_what_only_triton_understands_is_counted(agree, x):
+    agree(
+        kernels.add,
+        lambda kernel: kernel[(1,)](Foreign(x), x, x, 16),
+        lambda kernel: kernel[(1, 2, 3, 4)](x, x, x, 16),
+        lambda kernel: kernel[(-1,)](x, x, x, 16),
+        lambda kernel: kernel[(1,)](x, x, x, 16, extern_libs={}),
+        fallbacks=4,
+    )
+
+
+def test_constants_mean_what_they_do_to_triton(x):
+    pl.triton.install()
+    stock, fast = triton.jit(kernels.increment), pl.triton.jit(kernels.increment)
+    for step in [1, 1.0, True, 2.0, 2, 0.0, -0.0] * 2:
+        assert fast[(1,)](x, step).hash == stock[(1,)](x, step).hash
+    assert launch_counts(fast) == (7, 7, 0)
+
+
+def test_a_launch_returns_the_compiled_kernel_which_launches_too(fake, x):
+    kernel = pl.triton.jit(kernels.increment)
+    warm = kernel.warmup(x, 1, grid=(1,))
+    assert not fake.launches and launch_counts(kernel) == (0, 0, 0)
+    assert kernel[(1,)](x, 1) is kernel[(1,)](x, 1) is warm
+    assert warm.n_regs > 0 and "increment" in warm.asm["ptx"]
+    warm[1, 1, 1](x, 1)
+    assert fake.launches == [fake.launches[0]] * 3
+
+
+def warmed(function, *args, **options):
+    kernel = pl.triton.jit(function, **options)
+    compiled = kernel[(1,)](*args)
+    assert kernel[(1,)](*args) is compiled and launch_counts(kernel) == (1, 1, 0)
+    return kernel, compiled
+
+
+@pytest.mark.parametrize("name", ["launch_enter_hook", "launch_exit_hook"])
+def test_launch_hooks_added_later_are_called(fake, x, name):
+    kernel, compiled = warmed(
+        kernels.increment, x, 1, launch_metadata=lambda grid, _, args: {"step": args["STEP"]}
+    )
+    seen, chain = [], getattr(knobs.runtime, name)
+
+    def hook(metadata):
+        seen.append((metadata.get()["function"], metadata.get()["step"], len(fake.launches)))
+
+    fake.clear()
+    chain.add(hook)
+    kernel[(1,)](x, 1)
+    kernel[(0,)](x, 1)
+    chain.remove(hook)
+    kernel[(1,)](x, 1)
+    setattr(knobs.runtime, name, hook)
+    kernel[(1,)](x, 1)
+    done = [0, 1, 2] if name == "launch_enter_hook" else [1, 1, 3]
+    assert seen == [(compiled.function, 1, count) for count in done]
+    hits, misses, fallbacks = launch_counts(kernel)
+    assert (hits + misses, fallbacks) == (3, 3)
+
+
+def test_pre_run_hooks_and_a_replaced_run_are_called(x):
+    kernel, _ = warmed(kernels.increment, x, 1)
+    seen, run = [], kernel.run
+    kernel.add_pre_run_hook(lambda *args, **keywords: seen.append(args[1]))
+    kernel[(1,)](x, 1)
+    kernel.run = lambda *args, **keywords: seen.append(keywords["grid"]) or run(*args, **keywords)
+    kernel[(2,)](x, 1)
+    assert seen == [1, (2,), 1]
+
+
+def test_a_compilation_hook_sees_a_real_launch_and_may_veto_it(fake, x):
+    kernel, seen = pl.triton.jit(kernels.increment), []
+    knobs.runtime.jit_cache_hook = lambda **facts: seen.append(facts["is_manual_warmup"]) or len(seen) == 1
+    assert kernel[(1,)](x, 1) is None
+    assert kernel[(1,)](x, 1) is kernel[(1,)](x, 1)
+    assert seen == [False, False] and len(fake.launches) == 2
+    assert launch_counts(kernel) == (1, 1, 1)
+
+
+def test_debug_knobs_choose_another_kernel(x):
+    kernel, plain = warmed(kernels.increment, x, 1)
+    for owner in (knobs.runtime, kernel):
+        owner.debug = True
+        assert kernel[(1,)](x, 1).metadata.debug and kernel[(1,)](x, 1).metadata.debug
+        owner.debug = False
+        assert not kernel[(1,)](x, 1).metadata.debug
+    assert not plain.metadata.debug and launch_counts(kernel).fallbacks == 0
+
+
+def test_a_changed_global_is_an_error(x):
+    kernel, compiled = warmed(offset, x)
+    globals()["OFFSET"] = tl.constexpr(3)
+    assert kernel[(1,)](x) is compiled
+    OFFSET.value = 4
+    with pytest.raises(RuntimeError, match="OFFSET has changed"):
+        kernel[(1,)](x)
+    OFFSET.value = 3
+    assert kernel[(1,)](x) is compiled
+    globals()["OFFSET"] = tl.constexpr(5)
+    with pytest.raises(RuntimeError, match="OFFSET has changed"):
+        kernel[(1,)](x)
+
+
+def test_clearing_tritons_caches_compiles_again(x):
+    kernel, first = warmed(kernels.increment, x, 1)
+    kernel.device_caches[0][0].clear()
+    second = kernel[(1,)](x, 1)
+    kernel.device_caches.clear()
+    assert len({id(compiled) for compiled in (first, second, kernel[(1,)](x, 1))}) == 3
+
+
+def test_a_kernel_can_be_called_from_another_and_changed(x):
+    callee = pl.triton.jit(kernels.increment)
+    kernel, first = warmed(apply, x, callee, tl.int32)
+    assert kernel[(1,)](x, callee, tl.float32) is not first
+    callee._unsafe_update_src(callee.src.replace("+", "*"))
+    assert "arith.mulf" in kernel[(1,)](x, callee, tl.int32).asm["ttir"]
+
+
+@pytest.mark.parametrize("wrap_outside", [False, True])
+def test_autotune_and_heuristics(fake, x, wrap_outside):
+    configs = [triton.Config({}, num_warps=count) for count in (2, 1)]
+    kernel = (triton.jit if wrap_outside else pl.triton.jit)(kernels.add)
+    kernel = triton.heuristics({"BLOCK": lambda arguments: arguments["n"] // 2})(kernel)
+
+    def warps_as_time(call, quantiles):
+        call()
+        return [fake.launches[-1].block[0]] * 3
+
+    original = triton.autotune(configs, key=["n"], do_bench=warps_as_time)(kernel)
+    kernel = pl.triton.jit(original)
+    for _ in range(3):
+        kernel[lambda meta: (meta["n"] // meta["BLOCK"],)](x, x, x, 256)
+    assert [(launch.grid[0], launch.block[0]) for launch in fake.launches] == [(2, 64)] + [(2, 32)] * 4
+    assert launch_counts(kernel) == (3, 2, 0)
+    if wrap_outside:
+        with pytest.raises(TypeError, match="has no dispatcher"):
+            launch_counts(original)
+
+
+def test_errors_are_tritons(fake, x):
+    kernel, _ = warmed(kernels.add, x, x, x, 16)
+    stock = triton.jit(kernels.add)
+    fake.clear()
+    for call in [
+        lambda kernel: kernel[(1,)](x, x, x),
+        lambda kernel: kernel[(1,)](x, x, x, "16"),
+        lambda kernel: kernel[(1,)](x, x, x, 2**64),
+        lambda kernel: kernel[(1,)](x, x, x, 16, 100),
+        lambda kernel: kernel[(1,)](x, x, x, 16, no_such_option=1),
+        lambda kernel: kernel[(1,)](x, x, x, 16, stream=None),
+        lambda kernel: kernel[1](x, x, x, 16),
+        lambda kernel: kernel[(1, 1 << 20)](x, x, x, 16),
+        lambda kernel: kernel(x, x, x, 16),
+    ]:
+        with pytest.raises(Exception) as expected:
+            call(stock)
+        with pytest.raises(expected.type):
+            call(kernel)
+    assert not fake.launches
+
+
+def test_streams_devices_and_batches(fake):
+    kernel, expected = pl.triton.jit(kernels.increment), []
+    for index in (0, 1, 0):
+        with pl.Stream(index) as stream, contextlib.ExitStack() as stack:
+            x = pl.empty(1024)
+            for step in range(40):
+                if step == 2:
+                    stack.enter_context(stream.batch())
+                kernel[(1,)](Foreign(x[4 * step :]) if step == 20 else x[4 * step :], 1)
+                expected.append((index, stream.handle, x.ptr + 16 * step))
+        with pl.Device(1 - index), pytest.raises(ValueError, match="cuda:"):
+            kernel[(1,)](x, 1)
+    assert [
+        (each.device, each.stream, *struct.unpack_from("Q", each.params)) for each in fake.launches
+    ] == expected
+    assert launch_counts(kernel) == (115, 2, 3)
+
+
+def test_racing_threads_compile_once(fake, x):
+    kernel, compiled, start = pl.triton.jit(kernels.increment), [], threading.Barrier(4)
+    knobs.runtime.jit_post_compile_hook = lambda **facts: compiled.append(facts["key"])
+
+    def launch(_):
+        start.wait()
+        return kernel[(1,)](x, 1)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(map(id, list(pool.map(launch, range(4)))))) == 1
+    assert len(compiled) == 1 and len(fake.launches) == 4
+
+
+def test_a_dropped_kernel_is_unloaded(fake, x):
+    before = fake.live()["module"]
+    reference = weakref.ref(warmed(kernels.increment, x, 1)[0])
+    assert fake.live()["module"] == before + 1
+    getattr(sys.modules["triton.runtime.jit"], "_triton_jit_function_registry", {}).clear()
+    gc.collect()
+    pl.Device().synchronize()
+    assert reference() is None and fake.live()["module"] == before
+
+
+def test_decorating_touches_no_device_and_leaves_the_interpreter_alone(fake):
+    kernel = pl.triton.jit(do_not_specialize=["n"])(kernels.add)
+    assert isinstance(kernel, triton.JITFunction) and kernel.params[3].do_not_specialize
+    assert not fake.calls
+    with pytest.raises(TypeError, match="debug cannot be given"):
+        pl.triton.jit(kernel, debug=True)
+    with pytest.raises(TypeError, match="expected a function"):
+        pl.triton.jit("add")
+    knobs.runtime.interpret = True
+    assert type(pl.triton.jit(kernels.add)).__name__ == "InterpretedFunction"
+
+
+def test_an_unknown_triton_is_refused(monkeypatch):
+    for version in ("3.5.1", "4.0.0"):
+        monkeypatch.setattr(triton, "__version__", version)
+        with pytest.raises(pl.Error, match=f"Triton {version[:3]} is not one .* install 'triton>=3.6"):
+            pl.triton.install()
+    monkeypatch.undo()
+    monkeypatch.delattr(type(triton.runtime.driver), "set_active")
+    with pytest.raises(pl.Error, match="lacks triton.runtime.driver.set_active"):
+        pl.triton.jit(kernels.add)
+    monkeypatch.setitem(sys.modules, "triton", None)
+    with pytest.raises(pl.Error, match="needs Triton"):
+        pl.triton.install()
+
+
+def test_unknown_hidden_parameters_are_refused(fake, x):
+    pl.triton.install()
+    compiled = triton.jit(kernels.add).warmup(x, x, x, 16, grid=None)
+    compiled.src.signature["n"] = "constexpr"
+    with pytest.raises(pl.UnsupportedError, match="in a way that pylaunch does not know"):
+        compiled[1, 1, 1](x, x, x, 16, 128)
+    assert not fake.launches
