@@ -58,3 +58,15 @@ def mutations(seed, count, rng):
             piece = rng.choice([seed[:0], seed[start : start + length], noise])
             data = data[:at] + piece + data[at + rng.choice([0, length, len(piece), len(piece)]) :]
         yield data
+
+
+def hide_module(hidden):
+    """Makes a module that has not been imported yet look uninstalled, for the rest of the process."""
+
+    class Finder:
+        def find_spec(self, name, path, target=None):
+            if name == hidden:
+                raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+
+    assert hidden not in sys.modules
+    sys.meta_path.insert(0, Finder())

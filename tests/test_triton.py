@@ -215,8 +215,8 @@ def test_a_reinterpreted_tensor_goes_through_triton(kernels, torch, triton):
 def test_buffers_without_pytorch(pl_device):
     pytest.importorskip("triton")
     script = """
-        import sys
-        sys.modules["torch"] = None
+        from support import hide_module
+        hide_module("torch")
         import numpy as np, triton, pylaunch as pl, pylaunch.triton, triton_kernels
 
         pl.triton.install()

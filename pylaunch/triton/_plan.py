@@ -23,8 +23,7 @@ _SCALARS: dict[str, tuple[Kind, int]] = {
     "i1": ("integer", 1),
     "u1": ("integer", 1),
     **{f"i{bits}": ("signed", bits // 8) for bits in (8, 16, 32, 64)},
-    # Triton lets a negative value wrap around.
-    **{f"u{bits}": ("integer", bits // 8) for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": ("unsigned", bits // 8) for bits in (8, 16, 32, 64)},
     "fp16": ("f16", 2),
     "bf16": ("bf16_truncated", 2),
     "fp32": ("f32", 4),

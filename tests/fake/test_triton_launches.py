@@ -16,6 +16,7 @@ import pylaunch as pl
 import pylaunch.triton
 from fake.driver import decode_tensor_map, library_path
 from pylaunch.triton import launch_counts
+from support import hide_module
 
 triton = pytest.importorskip("triton")
 
@@ -28,7 +29,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor  # noqa: E402
 if os.environ.get("LD_LIBRARY_PATH", "").startswith(str(library_path().parent)):
     # This is the process that the tests are forked from. None of them may need PyTorch, and what takes
     # Triton seconds is done once.
-    sys.modules["torch"] = None
+    hide_module("torch")
     knobs.nvidia.libcuda_path = str(library_path().parent)
     triton.runtime.cache.triton_key()
 
@@ -118,7 +119,7 @@ def test_scalars_of_every_type(agree, x):
     agree(
         kernels.scalars,
         lambda kernel: kernel[(1,)](out, 1.007, 0.1, 0.1, 7, 60_000, -5, True, 0.1),
-        lambda kernel: kernel[(1,)](out, -3, 1, 2, 100, -1, 2**40 + 3, False, 1e300),
+        lambda kernel: kernel[(1,)](out, -3, 1, 2, 100, 0, 2**40 + 3, False, 1e300),
         lambda kernel: kernel[(1,)](out, 1.0, 1.0, 1.0, 7, 3, 3, 2**63, -(2**40)),
     )
 
