@@ -51,8 +51,8 @@ def test_each_test_gets_its_own_part_of_the_log(pytester, monkeypatch):
     monkeypatch.setenv("PATH", str(program.parent), prepend=os.pathsep)
     tests = r"""
         def find(kernel, times):
-            with open(os.environ["LOG"], "a") as log:
-                log.write(f"========= Error: Race reported between Write access at {kernel}+0xd0\n========= \n" * times)
+            finding = f"========= Error: Race reported between Write access at {kernel}+0xd0\n========= \n"
+            with open(os.environ["LOG"], "a") as log: log.write(finding * times)
 
         def test_one(pl_device): find("first", 1)
         def test_clean(pl_device): pass
