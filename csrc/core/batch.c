@@ -111,7 +111,7 @@ pl_status pl_batch_add(pl_stream *stream, const pl_launch *launch, pl_uses *uses
   return status;
 }
 
-pl_status pl_flush_locked(pl_stream *stream) {
+PL_DETOUR pl_status pl_flush_locked(pl_stream *stream) {
   if (!pl_batch_holds_back(stream)) return PL_OK;
   pl_batch *batch = stream->batch;
   uint64_t capture;
@@ -139,7 +139,7 @@ pl_status pl_flush_locked(pl_stream *stream) {
   return status;
 }
 
-pl_status pl_flush(pl_stream *stream, uint64_t *number) {
+PL_DETOUR pl_status pl_flush(pl_stream *stream, uint64_t *number) {
   PL_TRY(pl_device_check(stream->device));
   pl_lock(&stream->lock);
   pl_status status = pl_flush_locked(stream);

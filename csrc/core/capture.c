@@ -199,7 +199,7 @@ static pl_status keep_all(pl_graph *graph, pl_uses *uses) {
   return status;
 }
 
-pl_status pl_capture_keep(pl_stream *stream, uint64_t id, pl_uses *uses) {
+PL_DETOUR pl_status pl_capture_keep(pl_stream *stream, uint64_t id, pl_uses *uses) {
   if (id == PL_CAPTURE_UNUSABLE) {
     return pl_fail(PL_FAILED,
                    "the stream cannot be used until a capture ends: an earlier call broke its own, or it is "

@@ -39,7 +39,7 @@ void pl_fences_poll(pl_stream *stream) {
   pl_holds_release(stream);
 }
 
-pl_status pl_fence_record(pl_stream *stream) {
+PL_DETOUR pl_status pl_fence_record(pl_stream *stream) {
   pl_device *device = stream->device;
   if (stream->per_thread && stream->fence_count) {
     PL_TRY(device->backend->stream_wait_event(device, stream->handle, pl_fence_latest(stream)->event));

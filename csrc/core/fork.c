@@ -16,16 +16,16 @@ static void before(void) {
   pl_device *device = pl_devices_first();
   while (device && !device->is_host) device = device->next;
   if (!device) return;
-  pthread_mutex_lock(&device->lock);
-  pl_pools_for_each_lock(device, pthread_mutex_lock);
+  pl_lock_slowly(&device->lock);
+  pl_pools_for_each_lock(device, pl_lock_slowly);
   locked_host = device;
 }
 
 static void in_parent(void) {
   pl_device *host = locked_host;
   if (!host) return;
-  pl_pools_for_each_lock(host, pthread_mutex_unlock);
-  pthread_mutex_unlock(&host->lock);
+  pl_pools_for_each_lock(host, pl_unlock);
+  pl_unlock(&host->lock);
 }
 
 static void in_child(void) {

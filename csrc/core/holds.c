@@ -40,7 +40,7 @@ static bool is_fenced(pl_stream *stream, const pl_owners *owners) {
   return pl_stream_reached(stream, owners->number) || (latest && latest->number >= owners->number);
 }
 
-static pl_status append_node(pl_stream *stream, const pl_uses *uses) {
+static PL_DETOUR pl_status append_node(pl_stream *stream, const pl_uses *uses) {
   pl_owners *node = create_for(uses);
   if (!node) return pl_fail_malloc();
   if (stream->held_last) {
@@ -71,7 +71,7 @@ pl_status pl_holds_take(pl_stream *stream, pl_uses *uses, uint64_t number) {
   return PL_OK;
 }
 
-void pl_holds_tend(pl_stream *stream) {
+PL_DETOUR void pl_holds_tend(pl_stream *stream) {
   pl_owners *last = stream->held_last;
   if (!last || is_fenced(stream, last)) return;
   bool due =

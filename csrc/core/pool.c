@@ -222,6 +222,6 @@ pl_status pl_pool_list_outstanding(pl_pool *pool, pl_extent **extents, size_t *c
   return *extents ? PL_OK : pl_fail_malloc();
 }
 
-void pl_pools_for_each_lock(pl_device *device, int (*action)(pl_mutex *)) {
+void pl_pools_for_each_lock(pl_device *device, void (*action)(pl_mutex *)) {
   PL_LIST_EACH(link, &device->pools) action(&PL_CONTAINER(link, pl_pool, link)->lock);
 }

@@ -35,6 +35,6 @@ pl_status pl_pool_measure(pl_pool *pool, pl_pool_usage *usage);
 pl_status pl_pool_list_outstanding(pl_pool *pool, pl_extent **extents, size_t *count);
 
 // For a fork, with the device's lock held.
-void pl_pools_for_each_lock(pl_device *device, int (*action)(pl_mutex *));
+void pl_pools_for_each_lock(pl_device *device, void (*action)(pl_mutex *));
 
 #endif

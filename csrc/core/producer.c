@@ -2,7 +2,8 @@
 
 #include "core/capture.h"
 
-static pl_status bridge(pl_stream *stream, pl_stream *producer, bool captured, bool producer_waits) {
+static PL_DETOUR pl_status bridge(pl_stream *stream, pl_stream *producer, bool captured,
+                                  bool producer_waits) {
   pl_device *device = stream->device;
   uint64_t capture;
   PL_TRY(pl_capture_query(producer, &capture));

@@ -36,7 +36,7 @@ static pl_stream *allocate(pl_device *device, pl_native_stream *handle) {
   return stream;
 }
 
-void pl_stream_release(pl_stream *stream) {
+PL_DETOUR void pl_stream_release(pl_stream *stream) {
   size_t references = pl_load(stream->references);
   while (references > 1) {
     if (atomic_compare_exchange_weak(&stream->references, &references, references - 1)) return;

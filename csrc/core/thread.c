@@ -1,10 +1,22 @@
 #include "core/thread.h"
 
+#include <linux/futex.h>
 #include <sched.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
 pl_embedder pl_interpreter;
+
+void pl_lock_slowly(pl_mutex *mutex) {
+  while (atomic_exchange(&mutex->state, PL_MUTEX_CONTENDED) != PL_MUTEX_FREE) {
+    syscall(SYS_futex, &mutex->state, FUTEX_WAIT_PRIVATE, PL_MUTEX_CONTENDED, NULL, NULL, 0);
+  }
+}
+
+void pl_mutex_wake(pl_mutex *mutex) {
+  syscall(SYS_futex, &mutex->state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}
 
 uint64_t pl_now_ns(void) {
   struct timespec now;

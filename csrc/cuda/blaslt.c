@@ -24,7 +24,7 @@ typedef struct device_handle {
   struct device_handle *next;
 } device_handle;
 
-static pl_mutex library_lock = PTHREAD_MUTEX_INITIALIZER;  // guards opening and the handles; a leaf
+static pl_mutex library_lock;  // guards opening and the handles; a leaf
 static lt_functions lt;
 static device_handle *handles;
 

@@ -73,7 +73,7 @@ static pl_device *find(int index) {
 }
 
 pl_status pl_cuda_device(int index, pl_device **device) {
-  static pl_mutex lock = PTHREAD_MUTEX_INITIALIZER;
+  static pl_mutex lock;
   if ((*device = find(index))) return PL_OK;
   const pl_cuda_info *info;
   PL_TRY(pl_cuda_discover(&info));

@@ -88,7 +88,7 @@ static pl_status open_driver(pl_cuda_info *info) {
 }
 
 pl_status pl_cuda_discover(const pl_cuda_info **found) {
-  static pl_mutex lock = PTHREAD_MUTEX_INITIALIZER;
+  static pl_mutex lock;
   static pl_cuda_info info;
   static _Atomic bool opened;
   static _Atomic pid_t opener;

@@ -69,8 +69,8 @@ static pl_status suggest_block(pl_device *device, pl_kernel *kernel, int *thread
       device, PL_CU(device, OccupancyMaxPotentialBlockSize, &grid, threads, kernel->handle, NULL, 0, 0));
 }
 
-static CUresult launch_with_attributes(pl_device *device, CUstream stream, const pl_launch *launch,
-                                       void **extra) {
+static PL_DETOUR CUresult launch_with_attributes(pl_device *device, CUstream stream, const pl_launch *launch,
+                                                 void **extra) {
   const pl_config *config = &launch->config;
   CUlaunchAttribute attributes[3] = {0};
   CUlaunchConfig full = {config->grid[0],  config->grid[1],  config->grid[2],
@@ -110,7 +110,8 @@ static PL_COLD pl_status fail_launch(pl_device *device, CUresult result, const p
       config->cluster[0], config->cluster[1], config->cluster[2], pl_last_error()->message);
 }
 
-static pl_status launch_kernel(pl_device *device, pl_native_stream *stream, const pl_launch *launch) {
+static PL_FLATTEN pl_status launch_kernel(pl_device *device, pl_native_stream *stream,
+                                          const pl_launch *launch) {
   const pl_config *config = &launch->config;
   pl_cuda_extra storage;
   void **extra = pl_cuda_extra_for(launch, &storage);

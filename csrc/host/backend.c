@@ -97,7 +97,7 @@ static pl_status set_up(void) {
 }
 
 pl_status pl_host_device(pl_device **device) {
-  static pl_mutex lock = PTHREAD_MUTEX_INITIALIZER;
+  static pl_mutex lock;
   static _Atomic bool ready;
   *device = &pl_host;
   if (PL_LIKELY(pl_load(ready))) return PL_OK;

@@ -25,7 +25,7 @@ static struct {
   pl_list loops;
   unsigned workers, idle;
   _Atomic uint64_t posted;  // loops so far
-} crew = {.lock = PTHREAD_MUTEX_INITIALIZER, .loops = {&crew.loops, &crew.loops}};
+} crew = {.loops = {&crew.loops, &crew.loops}};
 
 static void run_chunks(loop *self) {
   uint64_t parts = (uint64_t)pl_host.limits.multiprocessors * CHUNKS_PER_SHARE;

@@ -10,7 +10,7 @@
 
 enum { SPIN_NS = 50000, SPINS_PER_CLOCK_READ = 16, LOCK_ATTEMPTS = 64, NS_PER_SECOND = 1000000000 };
 
-pl_mutex pl_host_state_lock = PTHREAD_MUTEX_INITIALIZER;
+pl_mutex pl_host_state_lock;
 
 static void relax(void) {
 #if defined(__x86_64__)
@@ -25,7 +25,7 @@ void pl_host_lock(pl_mutex *mutex) {
     if (pl_try_lock(mutex)) return;
     relax();
   }
-  pthread_mutex_lock(mutex);
+  pl_lock_slowly(mutex);
 }
 
 bool pl_host_spin_until(_Atomic uint64_t *value, uint64_t target) {

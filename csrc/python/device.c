@@ -22,8 +22,7 @@ typedef struct {
 
 static PyTypeObject *device_type;
 
-static py_device *wrapper_of(pl_device *device) {
-  if (PL_LIKELY(pl_load(device->wrapper))) return pl_load(device->wrapper);
+static PL_COLD py_device *create_wrapper(pl_device *device) {
   py_device *self = (py_device *)device_type->tp_alloc(device_type, 0);
   if (!self) return NULL;
   self->device = device;
@@ -38,6 +37,11 @@ static py_device *wrapper_of(pl_device *device) {
   Py_XDECREF(self->pool);
   Py_DECREF(self);
   return winner;
+}
+
+static inline py_device *wrapper_of(pl_device *device) {
+  py_device *self = pl_load(device->wrapper);
+  return PL_LIKELY(self) ? self : create_wrapper(device);
 }
 
 PyObject *py_device_object(pl_device *device) { return (PyObject *)wrapper_of(device); }

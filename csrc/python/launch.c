@@ -77,7 +77,7 @@ int py_kernel_launch(py_kernel *kernel, py_call *call, const pl_config *config, 
                  plan->arity == 1 ? "" : "s", count);
     return -1;
   }
-  unsigned char *params = alloca(plan->size + 1);
+  unsigned char *params = alloca(plan->size + PY_PLAN_SLACK);
   if (PL_UNLIKELY(py_plan_pack(plan, call, args, params) < 0)) return py_blame("%U", kernel->name);
   return submit(kernel, call, config, params);
 }
@@ -94,8 +94,8 @@ static inline PyObject *run(py_kernel *kernel, const py_options *options, PyObje
   return py_call_end_with_none(&call, py_kernel_launch(kernel, &call, &options->config, args, count));
 }
 
-static PyObject *run_with(py_kernel *kernel, py_options options, PyObject *const *args, Py_ssize_t count,
-                          PyObject *keywords) {
+static PL_DETOUR PyObject *run_with(py_kernel *kernel, py_options options, PyObject *const *args,
+                                    Py_ssize_t count, PyObject *keywords) {
   return read_options(kernel, args + count, keywords, &options) < 0 ? NULL
                                                                     : run(kernel, &options, args, count);
 }
@@ -104,7 +104,8 @@ PyObject *py_kernel_call(PyObject *kernel, PyObject *const *args, size_t count, 
   return run_with((py_kernel *)kernel, (py_options){0}, args, PyVectorcall_NARGS(count), keywords);
 }
 
-static PyObject *call_launch(PyObject *object, PyObject *const *args, size_t count, PyObject *keywords) {
+static PL_FLATTEN PyObject *call_launch(PyObject *object, PyObject *const *args, size_t count,
+                                        PyObject *keywords) {
   py_launch *self = (py_launch *)object;
   if (keywords) return run_with(self->kernel, self->options, args, PyVectorcall_NARGS(count), keywords);
   return run(self->kernel, &self->options, args, PyVectorcall_NARGS(count));

@@ -40,7 +40,9 @@ typedef struct py_plan {
 py_plan *py_plan_create(PyObject *steps, Py_ssize_t arity, Py_ssize_t size, bool strided);
 void py_plan_destroy(py_plan *plan);
 
-// `params` has room for the plan's size, and there are as many arguments as its arity.
+enum { PY_PLAN_SLACK = 128 };
+
+// `params` has room for the plan's size and the slack, and there are as many arguments as its arity.
 int py_plan_pack(const py_plan *plan, py_call *call, PyObject *const *args, unsigned char *params);
 
 #endif

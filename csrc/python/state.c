@@ -36,7 +36,7 @@ static bool run_signal_handlers(void) {
 
 void py_embed_core(void) { pl_interpreter = (pl_embedder){detach, run_signal_handlers}; }
 
-void py_collect_now(void) {
+PL_DETOUR void py_collect_now(void) {
   while (atomic_exchange(&pl_garbage_pending, false)) {
     PY_CORE_VOID(pl_garbage_dispose());
     for (pl_owners *owners = pl_owners_take_dropped(), *next; owners; owners = next) {

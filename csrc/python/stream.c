@@ -77,7 +77,7 @@ pl_stream *py_stream_borrow(pl_device *device, uintptr_t handle, PyObject *owner
   return result < 0 ? NULL : stream;
 }
 
-static PyObject *wrap_handle(pl_device *device, uintptr_t handle, PyObject *owner) {
+static PL_DETOUR PyObject *wrap_handle(pl_device *device, uintptr_t handle, PyObject *owner) {
   pl_stream *stream = py_stream_borrow(device, handle, owner);
   return stream ? py_stream_wrap(stream) : NULL;
 }
@@ -104,7 +104,7 @@ static PyObject *ask_for_handle(PyObject *stream) {
 }
 
 // A raw handle, or an object with __cuda_stream__. The handle tells its device, unless it is a default one.
-static PyObject *wrap_foreign(PyObject *value, pl_device *device) {
+static PL_DETOUR PyObject *wrap_foreign(PyObject *value, pl_device *device) {
   bool raw = PyIndex_Check(value) && !PyBool_Check(value);
   PyObject *number = raw ? Py_NewRef(value) : ask_for_handle(value);
   int64_t handle;

@@ -71,8 +71,8 @@ static int derive_layout(const py_tensor_spec *spec, PyObject *const *args, pl_t
   return 0;
 }
 
-int py_tensor_map_spec_pack(py_call *call, PyObject *object, PyObject *const *args, Py_ssize_t count,
-                            Py_ssize_t source, void *target, size_t size) {
+PL_DETOUR int py_tensor_map_spec_pack(py_call *call, PyObject *object, PyObject *const *args,
+                                      Py_ssize_t count, Py_ssize_t source, void *target, size_t size) {
   const py_tensor_spec *spec = (py_tensor_spec *)object;
   const py_recipe *recipe = &spec->recipe;
   Py_ssize_t position = recipe->address.kind == PY_TERM_ARGUMENT ? recipe->address.position : source;

@@ -14,12 +14,20 @@ static PyObject *look_up(PyObject *dict, PyObject *key) {
   if (PyDict_GetItemRef(dict, key, &value) < 0) PyErr_Clear();
   return value;
 #else
-  return Py_XNewRef(PyDict_GetItem(dict, key));
+  return Py_XNewRef(PyDict_GetItemWithError(dict, key));  // a str key among str keys cannot fail
 #endif
 }
 
 static bool has_initialised_cuda(void) {
+#if PY_VERSION_HEX < 0x030C0000
+  static uint64_t version_without_torch;
+  uint64_t version = ((PyDictObject *)py_names.modules)->ma_version_tag;
+  if (PL_LIKELY(version == version_without_torch)) return false;
+#endif
   PyObject *cuda = look_up(py_names.modules, py_names.torch_cuda);
+#if PY_VERSION_HEX < 0x030C0000
+  if (!cuda) version_without_torch = version;
+#endif
   if (PL_LIKELY(!cuda)) return false;
   PyObject *flag = PyModule_Check(cuda) ? look_up(PyModule_GetDict(cuda), py_names.initialized) : NULL;
   Py_DECREF(cuda);
