@@ -127,6 +127,7 @@ class FakeDriver:
         self.settings = _Settings.in_dll(library, "fake_settings")
         library.fake_call.restype = library.fake_failed_call.restype = c_char_p
         library.fake_current_context.restype = c_void_p
+        library.fake_launch.restype = c_bool
         library.fake_live.restype = c_size_t
 
     # What it saw.
