@@ -1,15 +1,16 @@
 """The compile cache: one file for each request, valid while all that the compiler read is unchanged.
 
-An entry is a line with the format's version, a checksum of the rest, a line of JSON, and the image.
+An entry is a line with the format's version, a checksum, and a dict in `marshal`'s format, which is read only
+if the file is this user's and the checksum holds. Importing `json` and `hashlib` would cost more than a hit.
 """
 
 from __future__ import annotations
 
 import contextlib
-import hashlib
-import json
+import marshal
 import os
 import re
+from _blake2 import blake2b
 from collections.abc import Iterator, Sequence
 
 from pylaunch import _cache_folder
@@ -17,7 +18,10 @@ from pylaunch._artifact import Artifact, CompiledKernel, Request
 
 MAX_ENTRY_BYTES = 1 << 30
 
+Stamp = tuple[int, int, int, int]
+
 _MAGIC = b"pylaunch compile cache 1\n"
+_MARSHAL_VERSION = 4
 _DIGEST_LENGTH = 64
 # Two changes to a file this close in time may get the same timestamp.
 _TIMESTAMP_GRAIN_NS = 2 * 10**9
@@ -27,16 +31,16 @@ _INCLUDED_NAME = rb'(?:\binclude(?:_next)?|__has_include\s*\()\s*["<]([^">\n]{1,
 def locate(*key: object) -> str | None:
     """Return the path of the entry for a key, or None after a warning if the folder cannot be used."""
     folder = _cache_folder.directory()
-    return folder and os.path.join(folder, _digest(_MAGIC + json.dumps(key).encode()) + ".plcache")
+    return folder and os.path.join(folder, _digest(_MAGIC + ascii(key).encode()) + ".plcache")
 
 
-def file_stamp(path: str) -> list[int] | None:
+def file_stamp(path: str) -> Stamp | None:
     """Return what changes whenever a file does, or None if there is no such file."""
     try:
         status = os.stat(path)
     except OSError:
         return None
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 def load(entry: str) -> Artifact | None:
@@ -51,7 +55,7 @@ def load(entry: str) -> Artifact | None:
                 with contextlib.suppress(OSError):
                     os.utime(file.fileno())  # eviction goes by this
             return artifact
-    except (OSError, ValueError, TypeError, KeyError, RecursionError):
+    except (OSError, ValueError, TypeError, KeyError, EOFError):
         return None
 
 
@@ -67,8 +71,9 @@ def store(entry: str, request: Request, artifact: Artifact, tools: Sequence[str]
         headers[path] = (stamp if stamp[2] < started_ns - _TIMESTAMP_GRAIN_NS else None, _digest(contents))
     description = {
         "name": os.path.basename(entry),
+        "image": artifact.image,
         "log": artifact.log,
-        "kernels": artifact.kernels,
+        "kernels": [tuple(kernel) for kernel in artifact.kernels],
         "variables": artifact.variables,
         "headers": headers,
         "tools": {path: file_stamp(path) for path in tools},
@@ -76,7 +81,7 @@ def store(entry: str, request: Request, artifact: Artifact, tools: Sequence[str]
             {path for path in _places_searched(request, artifact.headers) if not file_stamp(path)}
         ),
     }
-    body = json.dumps(description).encode() + b"\n" + artifact.image
+    body = marshal.dumps(description, _MARSHAL_VERSION)
     try:
         _cache_folder.write_atomically(entry, _MAGIC + _digest(body).encode() + body)
         _cache_folder.trim()
@@ -89,8 +94,7 @@ def _decode(name: str, contents: bytes) -> Artifact | None:
     body = contents[body_at:]
     if contents[:body_at] != _MAGIC + _digest(body).encode():
         return None
-    text, _, image = body.partition(b"\n")
-    description = json.loads(text)
+    description = marshal.loads(body)
     if (
         description["name"] != name
         or any(file_stamp(path) != stamp for path, stamp in dict(description["tools"]).items())
@@ -99,12 +103,11 @@ def _decode(name: str, contents: bytes) -> Artifact | None:
     ):
         return None
     kernels = tuple(CompiledKernel(*kernel) for kernel in description["kernels"])
-    return Artifact(
-        image, description["log"], kernels, description["variables"], tuple(description["headers"])
-    )
+    image, log, variables = description["image"], description["log"], description["variables"]
+    return Artifact(image, log, kernels, variables, tuple(description["headers"]))
 
 
-def _is_unchanged(path: str, stamp: list[int] | None, digest: str) -> bool:
+def _is_unchanged(path: str, stamp: Stamp | None, digest: str) -> bool:
     if stamp is not None and file_stamp(path) == stamp:
         return True
     contents = _read(path)
@@ -134,4 +137,4 @@ def _read(path: str) -> bytes | None:
 
 
 def _digest(data: bytes) -> str:
-    return hashlib.blake2b(data, digest_size=_DIGEST_LENGTH // 2).hexdigest()
+    return blake2b(data, digest_size=_DIGEST_LENGTH // 2).hexdigest()

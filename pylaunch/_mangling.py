@@ -50,6 +50,10 @@ _UNNAMED_SCOPES = ("_GLOBAL__N_", "_INTERNAL_")
 # Stands where a type's declarator goes, as in "void (*@)(int)".
 _HOLE = "@"
 
+_NOT_THE_USERS = re.compile(
+    r"[$.]|__unnamed_|__nv_|pl_kernel_|.*pylaunch_probe"
+    r"|_ZN(\d+_INTERNAL_\w*?)?(2nv|3cub|4cuda|6thrust|18cooperative_groups)"
+)
 _BUILTIN = re.compile("|".join(_BUILTINS))
 _LENGTH = re.compile(r"L?([1-9]\d{0,5})")
 _SUBSTITUTION = re.compile(r"S([0-9A-Z]{0,4})_")
@@ -101,12 +105,11 @@ def name_kernels(symbols: list[str]) -> dict[str, str]:
 
 
 def name_variables(symbols: list[str]) -> dict[str, str]:
-    """Return the symbols by name, leaving out those that compilers and pylaunch add for themselves."""
+    """Return the symbols by name, leaving out those of compilers, NVIDIA's libraries and pylaunch."""
     return {
         demangle(symbol).qualified: symbol
         for symbol in symbols
-        if not symbol.startswith(("$", ".", "__unnamed_", "__nv_", "pl_kernel_", "pl_probe_"))
-        and "pylaunch_probe" not in symbol
+        if not _NOT_THE_USERS.match(symbol)
     }
 
 

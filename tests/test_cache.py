@@ -1,5 +1,6 @@
 """The compile cache: when it answers, when it must not, and how its folder is kept."""
 
+import marshal
 import os
 import random
 import stat
@@ -148,7 +149,7 @@ def test_fuzzed_entries_are_misses(folder):
         flipped = good[:at] + bytes([good[at] ^ rng.randrange(1, 256)]) + good[at + 1 :]
         entry.write_bytes(rng.choice([flipped, good[:at], good + b"\0", rng.randbytes(at)]))
         assert _cache.load(entry) is None
-    for body in (b"", b"[]", b"{}", b"[" * 100_000, b'{"name": "%s", "tools": 1}' % entry.name.encode()):
+    for body in (b"", b"{", *map(marshal.dumps, ([], {}, {"name": entry.name, "tools": 1}))):
         entry.write_bytes(_cache._MAGIC + _cache._digest(body).encode() + body)
         assert _cache.load(entry) is None
     (folder / "other.plcache").write_bytes(good)
