@@ -147,7 +147,10 @@ pl_status pl_cuda_enter_relaxed(pl_device *device, pl_cuda_scope *scope) {
 bool pl_cuda_enter_quietly(pl_device *device, pl_cuda_scope *scope) {
   if (pl_load(device->lost)) return false;
   pl_may_block();
-  if (make_current(device, pl_load(pl_cuda_gpu_of(device)->context), scope)) return false;
+  // Giving up would leak, and there is nobody to tell, so it gets a second try.
+  CUcontext context = pl_load(pl_cuda_gpu_of(device)->context);
+  CUresult result = make_current(device, context, scope);
+  if (result && make_current(device, context, scope)) return false;
   relax(scope);
   return true;
 }

@@ -88,8 +88,18 @@ static pl_status instantiate_capture(pl_device *device, CUstream stream, CUgraph
   return status;
 }
 
+static void discard_capture(CUstream stream) {
+  CUgraph graph;
+  if (cu.StreamEndCapture(stream, &graph) == CUDA_SUCCESS) cu.GraphDestroy(graph);
+}
+
 static pl_status end_capture(pl_device *device, pl_native_stream *stream, pl_native_graph **graph) {
-  PL_CUDA_RETURN_IN_SCOPE(device, instantiate_capture(device, (CUstream)stream, (CUgraphExec *)graph));
+  pl_cuda_scope scope;
+  pl_status status = pl_cuda_enter_relaxed(device, &scope);
+  if (!status)
+    return pl_cuda_leave(&scope, instantiate_capture(device, (CUstream)stream, (CUgraphExec *)graph));
+  PL_CUDA_QUIETLY(device, discard_capture((CUstream)stream));
+  return status;
 }
 
 static pl_status describe_capture(pl_device *device, CUstream stream, uint64_t *id, CUgraph *graph) {

@@ -96,7 +96,8 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
-  ENTER();
+  LOCK();
+  CUresult result = begin_call(__func__);  // the capture ends even if this call fails
   TRY(stream_resolve(&stream));
   Capture *capture = stream->capture;
   REQUIRE(capture, CUDA_ERROR_ILLEGAL_STATE, "the stream is not being captured");
@@ -104,7 +105,6 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
   REQUIRE(capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED || pthread_equal(capture->thread, pthread_self()),
           CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, "the capture began on another thread");
 
-  CUresult result = CUDA_SUCCESS;
   for (unsigned i = 0; i < capture->member_count; i++) {
     if (stream->clock.seen[i] < capture->members[i]->clock.seen[i])
       result = CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
