@@ -1,0 +1,107 @@
+"""Batches as the driver sees them: the same launches in the same order, most of them through graphs."""
+
+import random
+
+import pytest
+
+import pylaunch as pl
+from fake import kernels
+
+
+def run_program(seed, stream, launches, buffers):
+    """Repeats a few phrases of kernels, with new arguments and configurations, and other work between."""
+    choose = random.Random(seed)
+    phrases = [choose.choices(launches, k=choose.randint(1, 40)) for _ in range(3)]
+    unusual = [{"grid": (3, 2)}, {"block": 64}, {"shared": 100_000}, {"pdl": True}, {"grid": 2, "cluster": 2}]
+    for _ in range(60):
+        for launch in choose.choice(phrases):
+            options = choose.choice(unusual) if choose.random() < 0.02 else {}
+            launch(choose.choice(buffers), choose.getrandbits(31), **options)
+        if choose.random() < 0.1:
+            choose.choice([stream.record, lambda: stream.fill(buffers[0], 1), lambda: pl.empty(10)])()
+
+
+def without_route(launches):
+    return [launch._replace(from_graph=False) for launch in launches]
+
+
+@pytest.mark.parametrize("default_stream", [False, True], ids=["created", "default"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_batch_gives_the_driver_the_same_launches(fake, seed, default_stream):
+    stream = pl.current_stream() if default_stream else pl.Stream()
+    program = seed, stream, [kernels.load("touch"), kernels.load("other")], [pl.empty(4) for _ in range(3)]
+    with stream:
+        run_program(*program)
+    plain = fake.launches
+    fake.clear()
+    with fake.hold(stream), stream.batch():
+        run_program(*program)
+    assert without_route(fake.launches) == plain
+    assert any(launch.from_graph for launch in fake.launches)
+
+
+def busy_batch(fake, stream, launch, count):
+    with fake.hold(stream), stream.batch():
+        for index in range(count):
+            launch(None, index)
+    stream.synchronize()
+
+
+def test_a_repeated_batch_finds_its_graphs(fake):
+    launch, stream = kernels.load(), pl.Stream()
+    for _ in range(5):
+        busy_batch(fake, stream, launch, 1000)
+    fake.clear()
+    busy_batch(fake, stream, launch, 1000)
+    # Not none, since a group also ends where the thread happens to pause.
+    assert fake.calls.count("cuGraphInstantiateWithFlags") < fake.calls.count("cuGraphLaunch") / 4
+    assert sum(launch.from_graph for launch in fake.launches) > 900
+
+
+def test_a_batch_submits_as_it_goes(fake):
+    launch, stream = kernels.load(), pl.Stream()
+    with fake.hold(stream), stream.batch():
+        for index in range(2000):
+            launch(None, index)
+        assert len(fake.launches) > 1500
+
+
+def test_the_first_launch_on_an_idle_stream_is_not_held_back(fake):
+    launch, stream = kernels.load(), pl.Stream()
+    stream.synchronize()
+    with stream.batch():
+        launch(None, 0)
+        assert len(fake.launches) == 1
+
+
+def test_an_exception_still_submits_what_came_before(fake):
+    launch = kernels.load()
+    with pytest.raises(OverflowError), pl.Stream().batch():
+        for value in (*range(10), 2**31):
+            launch(None, value)
+    assert len(fake.launches) == 10
+
+
+def test_a_failure_at_submission_names_its_kernel(fake):
+    touch, other, stream = kernels.load("touch"), kernels.load("other"), pl.Stream()
+    with pytest.raises(pl.CudaError, match="other"), fake.hold(stream), stream.batch():
+        touch(None, 0)
+        stream.record()
+        fake.fail("cuLaunchKernel")
+        other(None, 0)
+
+
+def test_the_graphs_of_a_stream_are_bounded_and_go_with_it(fake):
+    launches, stream, choose = [kernels.load("touch"), kernels.load("other")], pl.Stream(), random.Random(0)
+    with fake.hold(stream):
+        for _ in range(300):
+            phrase = choose.choices(launches, k=choose.randint(8, 40))
+            for _ in range(3):
+                with stream.batch():
+                    for launch in phrase:
+                        launch(None, 0)
+    assert 0 < fake.live()["graph_exec"] <= 64
+    stream.close()
+    del stream, launches, phrase, launch
+    kernels.settle()
+    assert fake.live()["graph_exec"] == fake.live()["graph"] == 0

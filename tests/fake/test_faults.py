@@ -1,0 +1,207 @@
+"""Fails each driver call in turn, and each allocation of ours.
+
+Every failure must raise, unless the work is done right without that call; must leak no handle, memory or
+reference; and must leave the device usable.
+"""
+
+import gc
+import itertools
+import os
+import sys
+import traceback
+
+import numpy as np
+import pytest
+
+import pylaunch as pl
+from fake import kernels
+from fake.driver import OUT_OF_MEMORY, UNKNOWN
+from fake.heap import Heap
+
+VALUES = np.arange(64, dtype="int32")
+SETTLING_RUNS = 10  # after these, what is kept for reuse, such as a stream's events, has stopped growing
+
+
+def streams_and_events(fake):
+    first, second = pl.Stream(), pl.Stream.wrap(pl.Stream())
+    start = first.record(timing=True)
+    second.wait(start)
+    first.wait(second)
+    end = first.record(timing=True)
+    end.synchronize()
+    assert start.elapsed_ms(end) >= 0
+    second.synchronize()
+
+
+def memory(fake):
+    pool, stream, other = pl.MemoryPool(1 << 20), pl.Stream(), pl.Stream()
+    source = pl.to_device(VALUES, pool=pool, stream=stream)
+    target, pinned = pl.zeros(64, "int32", pool=pool, stream=other), pl.pinned_empty(64, "int32")
+    other.copy(target, source)
+    other.fill(target[:2], 7)
+    other.read(target, pinned)
+    assert pinned.tolist() == target.numpy().tolist() == [7, 7, *VALUES[2:]]
+    assert len(pool.outstanding()) == 2
+
+
+def two_devices(fake):
+    target = pl.empty(64, "int32", device=1)
+    pl.Stream(1).copy(target, pl.to_device(VALUES))
+    assert np.array_equal(target.numpy(), VALUES)
+
+
+def modules_and_launches(fake):
+    module = pl.Module(kernels.PTX)
+    kernel = module.kernel("touch", "*void, i32")
+    kernel(module.variable("table"), 1, grid=16, block=32, cluster=16, shared=100_000)
+    kernel(pl.empty(4), 2, grid=1, block=32, cooperative=True, stream=pl.Stream())
+    assert kernel.occupancy(kernel.suggest_block()) > 0
+    assert [launch.params[8] for launch in fake.launches] == [1, 2]
+
+
+def foreign_arrays(fake):
+    launch, stream, producer = kernels.load(), pl.Stream(), pl.Stream()
+    array = kernels.ForeignArray(pl.to_device(VALUES), stream=producer.handle)
+    launch(array, 0, stream=stream)
+    array.buffer.__dlpack__(stream=stream.handle)
+    assert np.array_equal(pl.asbuffer(array).numpy(), VALUES)
+    assert len(fake.launches) == 1
+
+
+def batches(fake):
+    launch, stream, buffer = kernels.load(), pl.Stream(), pl.empty(4)
+    for _ in range(4):
+        with stream.batch():
+            for index in range(9):
+                launch(buffer, index)
+    assert [launch.params[8] for launch in fake.launches] == [*range(9)] * 4
+
+
+def captures(fake):
+    launch, stream = kernels.load(), pl.Stream()
+    with stream.capture() as graph:
+        launch(pl.zeros(4), 3)
+    graph.launch()
+    assert [launch.params[8] for launch in fake.launches] == [3]
+
+
+def descriptors(fake):
+    kernel, array = pl.Module(kernels.PTX).kernel("touch", "*tensormap, i32"), pl.empty((64, 64))
+    kernel(pl.TensorMap(array, (8, 8)), 0, grid=1, block=32, stream=pl.Stream())
+    assert len(fake.launches) == 1
+
+
+SCENARIOS = [
+    *(streams_and_events, memory, two_devices, modules_and_launches),
+    *(foreign_arrays, batches, captures, descriptors),
+]
+
+# Where the driver refuses to let go of something, it still has it.
+RELEASES = {
+    *("cuStreamDestroy", "cuEventDestroy", "cuMemPoolDestroy", "cuMemFreeAsync", "cuMemFreeHost"),
+    *("cuModuleUnload", "cuGraphDestroy", "cuGraphExecDestroy"),
+}
+
+
+def holdings(fake, heap):
+    for device in (0, 1):
+        kernels.settle(device)
+    types = (
+        pl.Stream,
+        pl.Event,
+        pl.DeviceBuffer,
+        pl.MemoryPool,
+        pl.Kernel,
+        pl.Launch,
+        pl.Module,
+        pl.TensorMap,
+    )
+    references = {item.__name__: sys.getrefcount(item) for item in (*types, kernels.ForeignArray)}
+    return {**fake.live(), **references, "heap blocks": heap.live, "input": sys.getrefcount(VALUES)}
+
+
+def attempt(scenario, fake):
+    """The type of the exception that ends the scenario, if any."""
+    fake.clear()
+    try:
+        scenario(fake)
+    except (pl.Error, MemoryError) as error:
+        return type(error)
+    return None
+
+
+def sweep(scenario, fake, arm, disarm):
+    """Gives what each failure struck and raised, once it is known to have left nothing behind."""
+    heap, outcomes = Heap(), []
+    gc.freeze()  # collecting is most of the time otherwise
+    for _ in range(SETTLING_RUNS):
+        assert attempt(scenario, fake) is None
+        holdings(fake, heap)
+    held = holdings(fake, heap)
+
+    def strike(skip):
+        nonlocal held
+        arm(heap, skip)
+        raised = attempt(scenario, fake)
+        struck = disarm(heap)
+        assert attempt(scenario, fake) is None, f"unusable after failure {skip} ({struck})"
+        before, held = held, holdings(fake, heap)
+        assert fake.take_violations() == [], f"after failure {skip} ({struck})"
+        grown = {name: held[name] - before[name] for name in held if held[name] > before[name]}
+        return struck, raised, {} if struck in RELEASES else grown
+
+    for skip in itertools.count():
+        struck, raised, grown = strike(skip)
+        if not struck:
+            break
+        outcomes.append((struck, raised))
+        # A leak grows each time, and a cache does not.
+        leaks = grown and all(strike(skip)[2] for _ in range(SETTLING_RUNS))
+        assert not leaks, f"failure {skip} ({struck}) leaks {grown}"
+    return outcomes
+
+
+@pytest.mark.parametrize("code", [UNKNOWN, OUT_OF_MEMORY], ids=["unknown", "out_of_memory"])
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_each_driver_call_may_fail(fake, scenario, code):
+    outcomes = sweep(
+        scenario, fake, lambda _, skip: fake.fail(code=code, skip=skip), lambda _: fake.stop_failing()
+    )
+    assert any(raised for _, raised in outcomes)
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_each_allocation_may_fail(fake, scenario):
+    outcomes = sweep(scenario, fake, lambda heap, skip: heap.fail(skip=skip), Heap.stop_failing)
+    raised = {error for _, error in outcomes if error}
+    assert raised
+    assert all(issubclass(error, MemoryError) for error in raised)
+
+
+@pytest.mark.parametrize("failing", ["driver", "heap"])
+def test_each_step_of_the_first_use_may_fail(fake, failing):
+    """What is set up once needs a new process for each failure."""
+    heap, finished = Heap(), 2
+    for skip in itertools.count():
+        if (child := os.fork()) == 0:
+            status = 1
+            try:
+                injector = fake if failing == "driver" else heap
+                injector.fail(skip=skip)
+                attempt(first_use, fake)
+                struck = injector.stop_failing()
+                attempt(first_use, fake)
+                assert fake.take_violations() == []
+                status = 0 if struck else finished
+            except BaseException:
+                traceback.print_exc(file=sys.__stderr__)
+            os._exit(status)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if status == finished:
+            break
+        assert status == 0, f"failure {skip}"
+    assert skip > 5
+
+
+def first_use(fake):
+    assert np.array_equal(pl.to_device(VALUES, device="cuda:0").numpy(), VALUES)

@@ -1,0 +1,140 @@
+"""What queued work uses stays until it has run, and no longer. The fake objects if anything goes early."""
+
+import gc
+import threading
+import weakref
+
+import numpy as np
+import pytest
+
+import pylaunch as pl
+from fake import kernels
+
+
+def test_a_dropped_buffer_is_reused_at_once_on_its_own_stream(fake):
+    launch, stream = kernels.load(), pl.Stream()
+    with stream, fake.hold(stream):
+        buffer = pl.empty(256)
+        address = buffer.ptr
+        launch(buffer, 0)
+        del buffer
+        assert pl.empty(256).ptr == address
+        assert not stream.query()
+
+
+@pytest.mark.parametrize("ending", ["dropped", "closed"])
+def test_work_on_a_reused_block_comes_after_its_use_on_another_stream(fake, ending):
+    home, guest = pl.Stream(), pl.Stream()
+    buffer, copy = pl.to_device([7] * 64, stream=home), pl.zeros(64, "int32", stream=guest)
+    with fake.hold(guest):
+        guest.copy(copy, buffer)
+        if ending == "closed":
+            buffer.close()
+        del buffer
+        successors = [pl.zeros(64, "int32", stream=home) for _ in range(4)]
+    assert copy.numpy().tolist() == [7] * 64
+    assert not any(successor.numpy().any() for successor in successors)
+
+
+def test_a_first_use_on_another_stream_waits_for_the_contents(fake):
+    home, guest = pl.Stream(), pl.Stream()
+    copy = pl.to_device([7] * 64, stream=guest)
+    with fake.hold(home):
+        guest.copy(copy, pl.zeros(64, "int32", stream=home))
+        assert not guest.query()
+    assert not copy.numpy().any()
+
+
+def test_numpy_waits_for_a_use_on_another_stream_without_the_gil(fake):
+    buffer, guest = pl.zeros(4), pl.Stream()
+    hold = fake.hold(guest)
+    hold.__enter__()
+    guest.fill(buffer, 3)
+    threading.Timer(0.05, hold.__exit__, [None] * 3).start()
+    assert buffer.numpy().tolist() == [3] * 4
+
+
+def test_a_dropped_module_stays_until_its_launch_has_run(fake):
+    stream = pl.Stream()
+    with fake.hold(stream):
+        kernels.load()(None, 0, stream=stream)
+        gc.collect()
+        assert fake.live()["module"] == 1
+    kernels.settle()
+    assert fake.live()["module"] == 0
+
+
+def test_a_variable_keeps_its_module(fake):
+    table = pl.Module(kernels.PTX).variable("table", "int32")
+    kernels.settle()
+    assert table.numpy().tolist() == [0] * 4
+    del table
+    kernels.settle()
+    assert fake.live()["module"] == 0
+
+
+def test_a_foreign_array_is_held_until_its_launch_has_run(fake):
+    launch, stream = kernels.load(), pl.Stream()
+    array = kernels.ForeignArray(pl.empty(4))
+    alive = weakref.ref(array)
+    with fake.hold(stream):
+        launch(array, 0, stream=stream)
+        del array
+        gc.collect()
+        assert not stream.query()
+        assert alive()
+    stream.synchronize()
+    assert not alive()
+
+
+def test_a_launch_waits_for_the_stream_that_a_foreign_array_names(fake):
+    launch, stream, producer = kernels.load(), pl.Stream(), fake.create_stream()
+    array = kernels.ForeignArray(pl.empty(4), stream=producer)
+    with fake.hold(producer):
+        launch(array, 0, stream=stream)
+        assert not stream.query()
+    assert stream.query()
+
+
+@pytest.mark.parametrize("allocate", [np.empty, pl.pinned_empty], ids=["pageable", "pinned"])
+def test_host_memory_outlives_a_copy_that_does_not_block(fake, allocate):
+    stream = pl.Stream()
+    buffer, source = pl.empty(1000, "int32", stream=stream), allocate(1000, "int32")
+    source[:] = 5
+    with fake.hold(stream):
+        stream.write(buffer, source, blocking=False)
+        del source
+        gc.collect()
+        allocate(1000, "int32")[:] = 6
+    assert buffer.numpy().tolist() == [5] * 1000
+
+
+def test_a_buffer_outlives_the_stream_that_it_was_made_on(fake):
+    stream = pl.Stream()
+    with fake.hold(stream.handle):
+        buffer = pl.zeros(4, stream=stream)
+    stream.close()
+    assert buffer.numpy().tolist() == [0] * 4
+    del buffer
+    kernels.settle()
+    assert fake.live()["device_memory"] == 0
+
+
+def test_only_an_owned_handle_is_destroyed(fake):
+    borrowed, owned = fake.create_stream(), fake.create_stream()
+    before = fake.live()["stream"]
+    pl.Stream.wrap(borrowed).close()
+    assert fake.live()["stream"] == before
+    pl.Stream.wrap(owned, own=True).close()
+    assert fake.live()["stream"] == before - 1
+
+
+def test_a_full_device_takes_back_cached_blocks_before_it_gives_up(fake):
+    fake.settings.memory = 64 << 20
+    stream = pl.Stream()
+    pl.DeviceBuffer(40 << 20, stream=stream)
+    kept = pl.DeviceBuffer(50 << 20)
+    with pytest.raises(pl.OutOfMemoryError):
+        pl.DeviceBuffer(20 << 20)
+    del kept
+    assert pl.DeviceBuffer(20 << 20).nbytes == 20 << 20
