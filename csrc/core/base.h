@@ -12,6 +12,7 @@
 #define PL_COLD __attribute__((cold, noinline))
 // A launch is one function: all that it calls is inlined, apart from what is marked as a detour or cold.
 #define PL_FLATTEN __attribute__((flatten))
+#define PL_INLINE inline __attribute__((always_inline))
 #define PL_DETOUR __attribute__((noinline))
 #define PL_PRINTF(format_index) __attribute__((format(printf, format_index, format_index + 1)))
 #define PL_COUNT(array) (sizeof(array) / sizeof((array)[0]))

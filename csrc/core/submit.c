@@ -44,8 +44,8 @@ static pl_status admit_captured(pl_stream *stream, const pl_uses *uses) {
 
 // Does all that comes before the work itself. If it succeeds the stream is locked. Whatever needs
 // another stream is done with the lock released, after which the questions are asked again.
-static inline pl_status begin(pl_stream *stream, pl_uses *uses, const pl_launch *launch,
-                              const char *uncapturable, fate *fate) {
+static PL_INLINE pl_status begin(pl_stream *stream, pl_uses *uses, const pl_launch *launch,
+                                 const char *uncapturable, fate *fate) {
   PL_TRY(pl_device_check(stream->device));
   PL_TRY(pl_flush_entangled(stream));
   for (uint32_t i = 0; i < uses->producer_count; i++) {

@@ -1,13 +1,11 @@
 // Launching, from a Kernel, a Launch or packed bytes, and the Launch type.
-#include <alloca.h>
-
 #include "python/arguments.h"
 #include "python/descriptor.h"
 #include "python/extension.h"
 #include "python/kernel.h"
 #include "python/stream.h"
 
-enum { WARP_THREADS = 32 };
+enum { WARP_THREADS = 32, FEW_PARAM_BYTES = 128, USUAL_PARAM_BYTES = 1024 };
 
 PyTypeObject *py_launch_type;
 
@@ -69,17 +67,33 @@ static inline int submit(py_kernel *kernel, py_call *call, const pl_config *conf
   return PY_CORE(pl_submit_launch(call->stream, &launch, &call->uses));
 }
 
-int py_kernel_launch(py_kernel *kernel, py_call *call, const pl_config *config, PyObject *const *args,
-                     Py_ssize_t count) {
+static inline int pack_and_submit(py_kernel *kernel, py_call *call, const pl_config *config,
+                                  PyObject *const *args, unsigned char *params) {
+  if (PL_UNLIKELY(py_plan_pack(kernel->plan, call, args, params) < 0)) return py_blame("%U", kernel->name);
+  return submit(kernel, call, config, params);
+}
+
+static PL_DETOUR int pack_many_and_submit(py_kernel *kernel, py_call *call, const pl_config *config,
+                                          PyObject *const *args) {
+  unsigned char params[PL_MAX_PARAM_BYTES];
+  memset(params, 0, kernel->plan->size);
+  return pack_and_submit(kernel, call, config, args, params);
+}
+
+PL_FLATTEN int py_kernel_launch(py_kernel *kernel, py_call *call, const pl_config *config,
+                                PyObject *const *args, Py_ssize_t count) {
   const py_plan *plan = kernel->plan;
   if (PL_UNLIKELY(count != plan->arity)) {
     PyErr_Format(PyExc_TypeError, "%U: expected %zd argument%s, got %zd", kernel->name, plan->arity,
                  plan->arity == 1 ? "" : "s", count);
     return -1;
   }
-  unsigned char *params = alloca(plan->size + PY_PLAN_SLACK);
-  if (PL_UNLIKELY(py_plan_pack(plan, call, args, params) < 0)) return py_blame("%U", kernel->name);
-  return submit(kernel, call, config, params);
+  if (PL_UNLIKELY(plan->size > USUAL_PARAM_BYTES)) return pack_many_and_submit(kernel, call, config, args);
+  unsigned char params[USUAL_PARAM_BYTES];
+  // A constant size needs no call.
+  memset(params, 0, FEW_PARAM_BYTES);
+  if (plan->size > FEW_PARAM_BYTES) memset(params, 0, plan->size);
+  return pack_and_submit(kernel, call, config, args, params);
 }
 
 static inline PyObject *run(py_kernel *kernel, const py_options *options, PyObject *const *args,

@@ -194,9 +194,6 @@ static inline int pack_argument(const py_plan *plan, const py_step *step, py_cal
 }
 
 int py_plan_pack(const py_plan *plan, py_call *call, PyObject *const *args, unsigned char *params) {
-  // A constant size needs no call.
-  memset(params, 0, PY_PLAN_SLACK);
-  if (plan->size > PY_PLAN_SLACK) memset(params, 0, plan->size);
   for (const py_step *step = plan->steps, *end = step + plan->count; step < end; step++) {
     if (PL_LIKELY(pack_argument(plan, step, call, args, params) == 0)) continue;
     return step->source < 0 ? py_blame("derived descriptor (%U)", step->label)
