@@ -1,0 +1,20 @@
+import pytest
+
+from support import ROOT, run_python
+
+
+def test_the_heat_solver_matches_numpy(pl_device):
+    name = "host" if pl_device.kind == "host" else f"cuda:{pl_device.index}"
+    options = ["--size=40", "--steps=300", "--rounds=1"]
+    done = run_python(ROOT / "examples" / "heat_solver.py", *options, env={"PYLAUNCH_DEVICE": name})
+    assert "all results match" in done.stdout
+    assert "in a batch" in done.stdout
+
+
+@pytest.mark.pl_gpu
+def test_nccl_reduces_our_buffers_on_every_gpu():
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available() or not torch.distributed.is_nccl_available():
+        pytest.skip("this PyTorch has no NCCL")
+    done = run_python(ROOT / "examples" / "nccl_allreduce.py", env={"NCCL_SOCKET_IFNAME": "lo"})
+    assert done.stdout.count("the average is right") == torch.cuda.device_count()

@@ -1,0 +1,271 @@
+"""Moving data between the process and a device, in every form that users have it in."""
+
+import array
+import ctypes
+import os
+
+import ml_dtypes
+import numpy as np
+import pytest
+from ordering import N, filled, gated, mix, mixed, only_value
+
+import pylaunch as pl
+
+
+def grid(dtype="int32"):
+    return np.arange(24).reshape(4, 6).astype(dtype)
+
+
+def read_only(values):
+    values.flags.writeable = False
+    return values
+
+
+def misaligned(values):
+    moved = np.zeros(values.nbytes + 1, "uint8")[1:].view(values.dtype).reshape(values.shape)
+    moved[...] = values
+    return moved
+
+
+WRITABLE_FORMS = {
+    "plain": grid,
+    "fortran": lambda: np.asfortranarray(grid()),
+    "transposed": lambda: grid().T,
+    "sliced": lambda: grid()[1:, ::2],
+    "reversed": lambda: grid()[::-1, ::-1],
+    "byte-swapped": lambda: grid(">i4"),
+    "byte-swapped complex": lambda: grid(">c8"),
+    "misaligned": lambda: misaligned(grid()),
+    "0-d": lambda: np.array(2.5),
+    "empty": lambda: np.zeros((3, 0), "int16"),
+    "bool": lambda: grid() % 3 == 0,
+    "bfloat16": lambda: grid(ml_dtypes.bfloat16),
+    "records": lambda: np.array([(1, 2.5), (3, 4.5)], [("a", "i2"), ("b", "f8")]),
+    "array.array": lambda: array.array("d", [1.5, 2.5]),
+    "bytearray": lambda: bytearray(b"abc"),
+    "memoryview": lambda: memoryview(grid()),
+    "strided memoryview": lambda: memoryview(grid()[:, ::2]),
+    "ctypes": lambda: (ctypes.c_int16 * 3)(1, 2, 3),
+}
+FORMS = WRITABLE_FORMS | {
+    "read-only": lambda: read_only(grid()),
+    "broadcast": lambda: np.broadcast_to(np.arange(3), (4, 3)),
+    "scalar": lambda: np.float64(2.5),
+    "bytes": lambda: b"abc",
+}
+
+
+def values_of(data):
+    values = np.asarray(memoryview(data) if isinstance(data, bytes) else data)
+    return values.astype(values.dtype.newbyteorder("="), order="C")
+
+
+def assert_same(actual, expected):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    assert actual.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_to_device_keeps_values_shape_and_dtype(pl_stream, form):
+    data = FORMS[form]()
+    assert_same(pl.to_device(data).numpy(), values_of(data))
+
+
+@pytest.mark.parametrize("blocking", [True, False])
+@pytest.mark.parametrize("form", FORMS)
+def test_write_moves_values_in_c_order(pl_stream, form, blocking):
+    expected = values_of(FORMS[form]()).reshape(-1)
+    x = pl.empty(expected.shape, expected.dtype)
+    pl_stream.write(x, FORMS[form](), blocking=blocking)
+    assert_same(x.numpy(), expected)
+
+
+@pytest.mark.parametrize("form", WRITABLE_FORMS)
+def test_read_fills_any_writable_array(pl_stream, form):
+    out = WRITABLE_FORMS[form]()
+    expected = values_of(out)
+    np.asarray(out)[...] = 0
+    pl_stream.read(pl.to_device(expected.reshape(-1)), out)
+    assert_same(values_of(out), expected)
+
+
+@pytest.mark.parametrize("form", ["fortran", "sliced", "byte-swapped"])
+def test_a_read_that_does_not_block_is_right_or_refused(pl_stream, form):
+    out = WRITABLE_FORMS[form]()
+    expected = values_of(out)
+    out[...] = 0
+    try:
+        pl_stream.read(pl.to_device(expected), out, blocking=False)
+    except ValueError as error:
+        assert "blocking" in str(error)
+    else:
+        pl_stream.synchronize()
+        assert_same(values_of(out), expected)
+
+
+@pytest.mark.parametrize("out", [read_only(np.zeros(4, "int32")), bytes(16), [0] * 4], ids=type)
+def test_read_refuses_what_it_cannot_write_to(pl_stream, out):
+    with pytest.raises((ValueError, TypeError)):
+        pl_stream.read(pl.to_device([1, 2, 3, 4]), out)
+    assert not any(out)
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype", "expected"),
+    [
+        ([1, 2], None, "int32"),
+        ([[1, 2], [3, 4]], None, "int32"),
+        ([1, 2.5], None, "float32"),
+        ((0.5, 1.5), None, "float32"),
+        ([1, 2**40], "int64", "int64"),
+        ([1, 2**64 - 1], "uint64", "uint64"),
+        ([1, 2], "float64", "float64"),
+        ([0.1], "float64", "float64"),
+        ([], "int8", "int8"),
+    ],
+)
+def test_a_list_becomes_int32_or_float32_unless_told(pl_device, values, dtype, expected):
+    assert_same(pl.to_device(values, dtype).numpy(), np.array(values, expected))
+
+
+def test_to_device_converts_an_array_when_told(pl_device):
+    assert_same(pl.to_device(grid("float64"), "float16").numpy(), grid("float16"))
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype", "error"),
+    [
+        ([2**31], None, OverflowError),
+        ([2**70], None, OverflowError),
+        ([-1], "uint8", OverflowError),
+        ([[1, 2], [3]], None, ValueError),
+        (["a"], None, TypeError),
+        ([None], None, TypeError),
+        ([1j], "float32", TypeError),
+        (np.array([object()]), None, TypeError),
+        ({1: 2}, None, TypeError),
+    ],
+)
+def test_values_that_cannot_arrive_right_are_refused(pl_device, values, dtype, error):
+    with pytest.raises(error):
+        pl.to_device(values, dtype)
+
+
+def test_a_list_takes_the_dtype_of_the_buffer(pl_stream):
+    x = pl.zeros(3, "float64")
+    pl_stream.write(x, [1, 0.1, 3])
+    assert x.numpy().tolist() == [1, 0.1, 3]
+    with pytest.raises(OverflowError):
+        pl_stream.write(pl.zeros(1, "int8"), [128])
+
+
+def test_write_and_read_never_cast(pl_stream):
+    x, other = pl.zeros(4, "float32"), np.ones(4, "int32")
+    for move in (pl_stream.write, pl_stream.read):
+        with pytest.raises(TypeError, match="int32"):
+            move(x, other)
+    assert (only_value(x), only_value(other)) == (0, 1)
+
+
+def test_raw_bytes_on_either_side_take_any_dtype(pl_stream):
+    values = np.array([1.5, -2], "float32")
+    raw, typed, out = pl.DeviceBuffer(8), pl.empty(2, "float32"), bytearray(8)
+    pl_stream.write(raw, values)
+    pl_stream.write(typed, values.tobytes())
+    pl_stream.read(typed, out)
+    assert raw.numpy().tobytes() == out == values.tobytes()
+
+
+def test_offsets_count_bytes(pl_stream):
+    x, out = pl.zeros(6, "int32"), np.zeros(3, "int32")
+    pl_stream.write(x, [7, 8], offset=8)
+    pl_stream.write(x, [], offset=24)
+    pl_stream.read(x[1:], out, offset=8)
+    assert (x.numpy().tolist(), out.tolist()) == ([0, 0, 7, 8, 0, 0], [8, 0, 0])
+
+
+@pytest.mark.parametrize(("count", "offset"), [(5, 0), (4, 4), (1, 16), (0, 20), (1, -4), (1, 2**63 - 4)])
+def test_past_the_end_is_refused_with_nothing_written(pl_stream, count, offset):
+    base, data = pl.zeros(8, "int32"), np.ones(count, "int32")
+    for move in (pl_stream.write, pl_stream.read):
+        with pytest.raises(ValueError):
+            move(base[:4], data, offset=offset)
+    assert only_value(base) == 0
+    assert data.all()
+
+
+def test_writes_and_reads_keep_their_place_in_the_stream(pl_stream):
+    x = filled(1)
+    source, first, second = (pl.pinned_empty(N, "uint32") for _ in range(3))
+    source[:] = 5
+    with gated(pl_stream):
+        mix(x, 2)
+        pl_stream.read(x, first, blocking=False)
+        pl_stream.write(x, source, blocking=False)
+        mix(x, 6)
+        pl_stream.read(x, second, blocking=False)
+    pl_stream.synchronize()
+    assert (only_value(first), only_value(second)) == (mixed(1, 2), mixed(5, 6))
+
+
+@pytest.mark.parametrize("make", [np.empty, pl.pinned_empty])
+def test_the_source_is_free_once_a_blocking_call_returns(pl_stream, make):
+    x, source = filled(0), make(N, "uint32")
+    source[:] = 1
+    with gated(pl_stream) as gate:
+        gate.open_soon()
+        pl_stream.write(x, source)
+        source[:] = 2
+    with gated(pl_stream) as gate:
+        gate.open_soon()
+        y = pl.to_device(source)
+        source[:] = 3
+    assert (only_value(x), only_value(y)) == (1, 2)
+
+
+def test_numpy_gives_a_copy(pl_stream):
+    x = filled(1)
+    x.numpy()[:] = 2
+    assert only_value(x) == 1
+
+
+@pytest.mark.parametrize("blocking", [True, False])
+def test_large_pageable_copies_arrive_whole_and_in_order(pl_stream, blocking):
+    values = np.arange(10_000_019, dtype="uint32")
+    x, out = pl.zeros(values.size + 1, "uint32"), np.zeros_like(values)
+    pl_stream.write(x, values, offset=4, blocking=blocking)
+    mix(x, 1)
+    pl_stream.read(x, out, offset=4, blocking=blocking)
+    pl_stream.synchronize()
+    assert np.array_equal(out, values * 31 + 1)
+
+
+@pytest.mark.pl_disable("guards", "poison", "leaks")
+def test_offsets_above_4_gib(pl_stream):
+    size = 2**32 + 4096
+    try:
+        x = pl.empty(size, "uint8", pool=pl.MemoryPool())
+    except pl.OutOfMemoryError as error:
+        pytest.skip(str(error))
+    pl_stream.fill(x[:4096], 1)
+    pl_stream.fill(x[2**32 :], 2)
+    pl_stream.write(x, b"\x07", offset=2**32 + 1)
+    assert (x.nbytes, x[1 :: 2**32].numpy().tolist(), x[-1].numpy()) == (size, [1, 7], 2)
+
+
+@pytest.mark.pl_gpu
+@pytest.mark.pl_disable("guards", "poison", "leaks")
+def test_one_transfer_above_4_gib(pl_stream):
+    if os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 16 << 30:
+        pytest.skip("needs 16 GiB of free memory")
+    values, every = np.zeros(2**29 + 2**20, "uint64"), np.s_[:: 2**19 + 1]
+    marks = values[every] = np.arange(1, values[every].size + 1)
+    try:
+        x = pl.to_device(values, pool=pl.MemoryPool())
+    except pl.OutOfMemoryError as error:
+        pytest.skip(str(error))
+    values[every] = 0
+    pl_stream.read(x, values)
+    assert np.array_equal(values[every], marks)
+    pl_stream.fill(x, 2**40 + 1)
+    assert only_value(x[every]) == 2**40 + 1

@@ -1,0 +1,239 @@
+"""Sharing arrays and streams with the real PyTorch, CuPy and JAX."""
+
+import os
+
+import ml_dtypes
+import numpy as np
+import pytest
+from ordering import N, combine, filled, gated, mix, mixed, only_value, settle
+
+import pylaunch as pl
+
+pytestmark = pytest.mark.pl_disable()
+
+
+@pytest.fixture
+def torch(pl_device):
+    torch = pytest.importorskip("torch")
+    if pl_device.kind == "host":
+        yield torch
+        return
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    with torch.device("cuda", pl_device.index), torch.cuda.device(pl_device.index):
+        yield torch
+
+
+@pytest.fixture
+def cupy(pl_device):
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.Device(pl_device.index):
+        yield cupy
+
+
+@pytest.fixture
+def jax(pl_device):
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax")
+    try:
+        device = jax.devices("cpu")[0] if pl_device.kind == "host" else jax.devices("gpu")[pl_device.index]
+    except RuntimeError as error:
+        pytest.skip(str(error))
+    with jax.default_device(device):
+        yield jax
+
+
+def tensor_of(torch, value):
+    return torch.full((N,), value, dtype=torch.int32).view(torch.uint32)
+
+
+def tensor_value(tensor):
+    return only_value(tensor.cpu().numpy())
+
+
+@pytest.mark.parametrize(
+    "name", ["bool", "int8", "int64", "float16", "bfloat16", "float8_e4m3fn", "complex64"]
+)
+def test_tensors_and_buffers_share_memory_both_ways(torch, name):
+    tensor = torch.ones(4, 6).to(getattr(torch, name))[1:, ::2]
+    buffer = pl.asbuffer(tensor)
+    assert (buffer.ptr, buffer.shape) == (tensor.data_ptr(), (3, 3))
+    assert buffer.dtype == np.dtype(getattr(ml_dtypes, name, name))
+    assert (buffer.numpy() == 1).all()
+    back = torch.from_dlpack(buffer)
+    assert (back.data_ptr(), back.stride(), back.dtype) == (tensor.data_ptr(), (6, 2), tensor.dtype)
+    assert back.device == tensor.device
+
+
+def test_a_kernel_writes_to_a_tensor(torch, pl_stream):
+    tensor = tensor_of(torch, 1)
+    pl_stream.device.synchronize()
+    mix(tensor, 2)
+    pl_stream.synchronize()
+    assert tensor_value(tensor) == mixed(1, 2)
+
+
+def test_a_tensor_keeps_the_buffer_that_it_came_from(torch):
+    pool = pl.MemoryPool()
+    tensor = torch.from_dlpack(filled(7, pool=pool))
+    filled(0xBAD, pool=pool)
+    assert (tensor_value(tensor), pool.allocated_bytes) == (7, 4 * N)
+    del tensor
+    settle()
+    assert pool.allocated_bytes == 0
+
+
+def test_a_parameter_that_needs_gradients_is_an_array(torch):
+    assert only_value(pl.asbuffer(torch.nn.Parameter(torch.ones(4)))) == 1
+
+
+def test_lazily_conjugated_and_negated_tensors_are_refused(torch):
+    conjugated = torch.tensor([1 + 2j]).conj()
+    negated = conjugated.imag
+    assert negated.is_neg()
+    launch = (
+        pl.compile('extern "C" __global__ void take(void *x) {}').kernel("take").configure(grid=1, block=1)
+    )
+    for use in (launch, pl.asbuffer):
+        with pytest.raises(ValueError, match="conj"):
+            use(conjugated)
+        with pytest.raises(ValueError, match="neg"):
+            use(negated)
+
+
+def test_tensors_with_no_plain_memory_are_refused(torch):
+    for tensor in (torch.ones(4, device="meta"), torch.eye(2, device="cpu").to_sparse()):
+        with pytest.raises((TypeError, ValueError, BufferError, RuntimeError)):
+            pl.asbuffer(tensor)
+
+
+def test_a_cpu_tensor_is_host_data(torch):
+    tensor = torch.arange(6, dtype=torch.int16, device="cpu").reshape(2, 3).T
+    np.testing.assert_array_equal(pl.to_device(tensor).numpy(), tensor.numpy(), strict=True)
+
+
+def test_a_tensor_is_held_while_another_stream_needs_it(torch, pl_stream):
+    seen, tensor = filled(0), tensor_of(torch, 7)
+    address = tensor.data_ptr()
+    pl_stream.device.synchronize()
+    with gated(pl_stream):
+        combine(seen, tensor)
+        del tensor
+        assert torch.empty(N, dtype=torch.int32).data_ptr() != address
+    assert only_value(seen) == 7
+
+
+def test_a_tensor_is_held_while_a_batch_holds_its_launch_back(torch):
+    seen = filled(0)
+    with pl.current_stream().batch():
+        for _ in range(100):
+            combine(seen, tensor_of(torch, 0))
+            tensor_of(torch, 0xBAD)
+    assert only_value(seen) == 0
+
+
+@pytest.mark.pl_gpu
+def test_work_goes_to_pytorchs_current_stream_unless_ours_is_entered(torch):
+    side, ours, tensor = torch.cuda.Stream(), pl.Stream(), tensor_of(torch, 1)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        assert pl.current_stream().handle == side.cuda_stream
+        with ours:
+            assert pl.current_stream() == ours
+        with gated(pl.current_stream()):
+            mix(tensor, 2)
+            assert not side.query()
+        assert tensor_value(tensor) == mixed(1, 2)
+    assert pl.current_stream() == pl.Device().default_stream
+
+
+@pytest.mark.pl_gpu
+def test_pytorch_streams_are_streams(torch, pl_stream):
+    side, x = torch.cuda.Stream(), filled(1)
+    with gated(pl.Stream.wrap(side)):
+        mix(x, 2, stream=side)
+        pl_stream.wait(side)
+        mix(x, 3)
+    assert only_value(x) == mixed(1, 2, 3)
+
+
+@pytest.mark.pl_gpu
+def test_an_export_is_a_use_on_pytorchs_stream(torch, pl_stream):
+    pool, side, seen = pl.MemoryPool(), torch.cuda.Stream(), tensor_of(torch, 0)
+    x = filled(1, pool=pool)
+    torch.cuda.synchronize()
+    with gated(pl.Stream.wrap(side)) as gate:
+        mix(x, 2)
+        with torch.cuda.stream(side):
+            seen.copy_(torch.from_dlpack(x))
+        del x
+        for reused in [pl.empty(N, "uint32", pool=pool) for _ in range(4)]:
+            pl_stream.fill(reused, 0xBAD)
+        gate.open_soon()
+        side.synchronize()
+    assert tensor_value(seen) == mixed(1, 2)
+
+
+@pytest.mark.pl_gpu
+@pytest.mark.parametrize("convert", ["asarray", "from_dlpack"])
+def test_cupy_sees_a_buffer_after_the_work_on_it(cupy, pl_stream, convert):
+    x = filled(1, (4, N))
+    with gated(pl_stream) as gate:
+        mix(x[1], 2)
+        gate.open_soon()
+        array = getattr(cupy, convert)(x[1])
+        assert (array.data.ptr, only_value(array.get())) == (x[1].ptr, mixed(1, 2))
+    assert getattr(cupy, convert)(x[:, ::2]).strides == (4 * N, 8)
+
+
+@pytest.mark.pl_gpu
+def test_a_launch_follows_cupys_stream_without_blocking_the_host(cupy, pl_stream):
+    with cupy.cuda.Stream(non_blocking=True) as theirs:
+        array, seen = cupy.full(N, 1, "uint32"), filled(0)
+        array += 1
+        with gated(pl.Stream.wrap(theirs)):
+            array += 1
+            combine(seen, array)
+            assert not pl_stream.query()
+        assert only_value(seen) == 3
+
+
+@pytest.mark.pl_gpu
+def test_a_cupy_array_is_held_while_another_stream_needs_it(cupy, pl_stream):
+    array, seen = cupy.full(N, 7, "uint32"), filled(0)
+    with gated(pl_stream) as gate:
+        combine(seen, array)
+        del array
+        gate.open_soon()
+        cupy.full(N, 0xBAD, "uint32")
+    assert only_value(seen) == 7
+
+
+@pytest.mark.pl_gpu
+def test_asbuffer_shares_a_cupy_view(cupy):
+    array = cupy.arange(24, dtype="float32").reshape(4, 6)[::-1, 1::2]
+    buffer = pl.asbuffer(array)
+    assert (buffer.ptr, buffer.strides) == (array.data.ptr, array.strides)
+    np.testing.assert_array_equal(buffer.numpy(), array.get(), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", ml_dtypes.bfloat16])
+def test_jax_arrays_and_buffers_share_memory_both_ways(jax, pl_stream, dtype):
+    array = jax.numpy.arange(N, dtype=dtype) * 2
+    buffer = pl.asbuffer(array)
+    assert (buffer.ptr, buffer.dtype) == (array.unsafe_buffer_pointer(), dtype)
+    assert buffer.numpy().tolist() == list(range(0, 2 * N, 2))
+
+    ours = pl.zeros(N, dtype)
+    with gated(pl_stream) as gate:
+        pl_stream.fill(ours, 3)
+        gate.open_soon()
+        theirs = jax.numpy.from_dlpack(ours)
+        assert (np.asarray(theirs + 1) == 4).all()
+    assert theirs.unsafe_buffer_pointer() == ours.ptr
+
+
+def test_a_kernel_reads_a_jax_array(jax, pl_stream):
+    seen = filled(0)
+    combine(seen, jax.numpy.full(N, 3, "uint32") + 4)
+    assert only_value(seen) == 7
