@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pylaunch import _host_compiler, _probe
-from pylaunch._artifact import Artifact, CompiledKernel, Request
+from pylaunch._artifact import INCLUDE_DIR, Artifact, CompiledKernel, Request
 from pylaunch._diagnostics import compile_error
 from pylaunch._errors import CompileError, UnsupportedError
 from pylaunch._host_object import HostObject, Symbol
@@ -22,6 +22,7 @@ from pylaunch._host_rewriter import THREAD_LIMIT, Rewritten, rewrite
 from pylaunch._mangling import name_kernels, name_variables
 from pylaunch._scanner import Declaration, scan_kernels, tokenize
 
+_OWN_HEADERS = (f"{HOST_HEADERS}/", f"{INCLUDE_DIR}/{_probe.HEADER}")
 _KERNEL_PREFIX = "pl_kernel_"
 _MAX_THREADS = 1024
 _MAX_STATIC_SHARED = 48 << 10
@@ -124,7 +125,7 @@ class _Build:
             if header := _REFUSED_HEADER.search(error.log):
                 raise self._refusal(f"the header <{header[1]}>") from None
             raise
-        return rewrite((self._folder / "preprocessed.ii").read_text("utf-8", "surrogateescape"), HOST_HEADERS)
+        return rewrite((self._folder / "preprocessed.ii").read_text("utf-8", "surrogateescape"), _OWN_HEADERS)
 
     def _compile(self, source: Rewritten, addresses: list[tuple[str, str]]) -> HostObject:
         records = (_spell_record(index, *address) for index, address in enumerate(addresses))

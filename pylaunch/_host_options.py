@@ -14,6 +14,7 @@ HOST_HEADERS = os.path.join(INCLUDE_DIR, "pylaunch", "host")
 _MACROS = {
     "__PYLAUNCH_HOST__": "1",
     "__CUDACC__": "1",
+    "__CUDACC_RTC__": "1",
     # The newest whose features all work without inline PTX.
     "__CUDA_ARCH__": "800",
     "__CUDACC_VER_MAJOR__": "13",
@@ -28,7 +29,7 @@ _MEANING = (
     "-fno-exceptions",
     "-fno-rtti",
     "-fno-threadsafe-statics",
-    "-fno-builtin-printf",  # which would call puts in place of our printf
+    *(f"-fno-builtin-{name}" for name in ("printf", "fmin", "fminf", "fmax", "fmaxf")),  # we define these
     "-fsanitize=integer-divide-by-zero",  # <pylaunch/host/libc.h> reports it, in place of SIGFPE
     "-fno-sanitize-recover=all",
 )

@@ -22,6 +22,7 @@ _LINE_MARKER = re.compile(r'^# (\d+) "((?:\\.|[^"\\\n])*)"(.*)\n', re.MULTILINE)
 _GPU_PRAGMA = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+(?:unroll|nounroll|nv_).*", re.MULTILINE)
 _GRID_INDEX = re.compile(r"\b(\w+) = (?=[^=]*blockIdx)[^=]*threadIdx \. x(?! [*/%&<>])")
 _BOUNDS_CHECK = re.compile(r"(?P<index>\w+) (?P<sign>[<>])(?: =)? (?P<bound>\w+(?: [-+*.] \w+)*)")
+_DECLARATION = re.compile(r"(?:\w|::)[^=(]* \w+ (?:= [^=]|{)")
 _OPENERS = {")": "(", "]": "["}
 _ATTRIBUTES = ("__attribute__", "alignas")
 # The compiler would take __restrict__ to mean that no other thread writes, even across a barrier.
@@ -39,12 +40,12 @@ class Rewritten(NamedTuple):
     """The names that were declared ``extern __shared__``."""
 
 
-def rewrite(text: str, own_headers: str) -> Rewritten:
-    """Rewrite a preprocessor's output, except what comes from the system or the folder `own_headers`."""
+def rewrite(text: str, own_headers: tuple[str, ...]) -> Rewritten:
+    """Rewrite a preprocessor's output, except what comes from the system or from under `own_headers`."""
     markers = list(_LINE_MARKER.finditer(text))
     files = [os.fsdecode(codecs.escape_decode(os.fsencode(marker[2]))[0]) for marker in markers]
     entered = [(file, marker[3]) for file, marker in zip(files, markers, strict=True) if "1" in marker[3]]
-    untouched = {file for file, flags in entered if "3" in flags or file.startswith(own_headers + os.sep)}
+    untouched = {file for file, flags in entered if "3" in flags or file.startswith(own_headers)}
 
     ends = [*(marker.start() for marker in markers[1:]), len(text)]
     spans = [
@@ -91,7 +92,7 @@ class _Rewriter:
                     self._move_launch_bounds(at)
                 elif word in ("asm", "__asm__", "__asm"):
                     self._replace_assembly(at)
-                elif word == "while" and may_poll:
+                elif word in ("while", "for") and may_poll:
                     self._poll_in_loop(at)
                 elif word == "if":
                     self._hoist_bounds_checks(at)
@@ -180,18 +181,15 @@ class _Rewriter:
     def _poll_in_loop(self, at: int) -> None:
         """Let other threads run during a loop, which may be waiting for one of them to write a volatile."""
         closer = self._partner.get(at + 1, at)
-        condition = self._words[at + 2 : closer]
-        is_declaration = any(
-            first.isidentifier() and second == "=" and third != "=" and index > 0
-            for index, (first, second, third) in enumerate(
-                zip(condition, condition[1:], condition[2:], strict=False)
-            )
-        )
-        if condition and condition not in (["0"], ["false"]) and not (is_declaration and condition[0] != "("):
+        condition = " ".join(self._words[at + 2 : closer])
+        if self._words[at] == "for":
+            if condition == "; ;":
+                self._output[closer] = "::pylaunch::host::poll())"
+        elif condition not in ("", "0", "false") and not _DECLARATION.match(condition):
             self._output[at + 1] = "(::pylaunch::host::poll(), "
 
     def _hoist_bounds_checks(self, at: int) -> None:
-        """Precede each ``index < bound`` by a test that settles it for a row of threads; see thread_loop.h."""
+        """Precede ``index < bound`` by a test that settles it for a row of threads; see thread_loop.h."""
         start = at + 2
         closer = self._partner.get(at + 1, at)
         for stop in range(start, closer + 1):

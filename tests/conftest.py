@@ -3,6 +3,7 @@
 import importlib.metadata
 import importlib.util
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -40,3 +41,12 @@ def tma_device(pl_device):
     if pl_device.kind != "host" and pl_device.compute_capability < (9, 0):
         pytest.skip("TMA needs compute capability 9.0")
     return pl_device
+
+
+@pytest.fixture(params=["default", "clang++"])
+def each_cxx(request, monkeypatch):
+    """Runs a test with the host device's usual C++ compiler, and again with Clang."""
+    if request.param != "default":
+        if not shutil.which(request.param):
+            pytest.skip(f"{request.param} is not installed")
+        monkeypatch.setenv("CXX", request.param)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
+KERNELS = ROOT / "tests" / "kernels"
 
 
 def run_python(*arguments, env=None, check=True, timeout=120, cwd=None):

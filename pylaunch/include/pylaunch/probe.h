@@ -75,7 +75,7 @@ template <class... Parameters>
 struct signature_of<void (*)(Parameters...) noexcept> : signature_of<void (*)(Parameters...)> {};
 #endif
 
-#ifdef __CUDACC_RTC__
+#ifndef __PYLAUNCH_HOST__
 template <int Index, class Signature>
 __device__ char probe;
 #else

@@ -9,7 +9,10 @@ namespace pylaunch::host {
 
 // For a wait that only this block can end: `while (!done) yield();`. Whatever brings such a wait nearer to
 // its end calls progress(). A block that goes on yielding without any has failed.
-[[gnu::noinline]] inline void yield() { Scheduler::of_block().yield(); }
+[[gnu::noinline]] inline void yield() {
+  run.polls = 0;  // a loop that yields needs no poll(), which would hide that it is stuck
+  Scheduler::of_block().yield();
+}
 inline void progress() {
   if (finish_block) run.scheduler->note_progress();
 }

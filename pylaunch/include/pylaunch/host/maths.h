@@ -107,8 +107,10 @@ PL_OVERLOAD(remquo, float, (T x, T y, int *quotient), (x, y, quotient))
 PL_OVERLOAD(sincos, void, (T x, T *sine, T *cosine), (x, sine, cosine))
 PL_OVERLOAD(sincospi, void, (T x, T *sine, T *cosine), (x, sine, cosine))
 
-inline float pow(float x, int n) { return powf(x, n); }
-inline double pow(double x, int n) { return pow(x, double(n)); }
+template <class T, class Integer>
+pylaunch::host::if_same<Integer, int, pylaunch::host::if_same<T, float>> pow(T x, Integer n) {
+  return powf(x, n);
+}
 inline double min(float x, double y) { return fmin(x, y); }
 inline double min(double x, float y) { return fmin(x, y); }
 inline double max(float x, double y) { return fmax(x, y); }

@@ -47,43 +47,44 @@ PL_TO_FP8X2(__nv_cvt_bfloat16raw2_to_fp8x2, __nv_bfloat162_raw, __nv_bfloat162)
     return pylaunch::host::to_integer<Integer>(float(*this), pylaunch::host::rz); \
   }
 
-#define PL_FP8_TYPES(One, Two, Four, format)                                                   \
-  struct One {                                                                                 \
-    __nv_fp8_storage_t __x;                                                                    \
-    One() = default;                                                                           \
-    template <class Number>                                                                    \
-    explicit One(Number x) : __x(__nv_cvt_double_to_fp8(double(x), __NV_SATFINITE, format)) {} \
-    explicit operator __half() const { return __nv_cvt_fp8_to_halfraw(__x, format); }          \
-    explicit operator float() const { return operator __half(); }                              \
-    explicit operator double() const { return float(*this); }                                  \
-    explicit operator __nv_bfloat16() const { return float(*this); }                           \
-    explicit operator bool() const { return float(*this) != 0; }                               \
-    PL_FP8_TO_INTEGER(signed char)                                                             \
-    PL_FP8_TO_INTEGER(unsigned char)                                                           \
-    PL_FP8_TO_INTEGER(short)                                                                   \
-    PL_FP8_TO_INTEGER(unsigned short) PL_FP8_TO_INTEGER(int) PL_FP8_TO_INTEGER(unsigned)       \
-        PL_FP8_TO_INTEGER(long long) PL_FP8_TO_INTEGER(unsigned long long)                     \
-  };                                                                                           \
-  struct Two {                                                                                 \
-    __nv_fp8x2_storage_t __x;                                                                  \
-    Two() = default;                                                                           \
-    template <class Pair>                                                                      \
-    explicit Two(Pair a) : __x(One(a.x).__x | One(a.y).__x << 8) {}                            \
-    explicit operator __half2() const { return __nv_cvt_fp8x2_to_halfraw2(__x, format); }      \
-    explicit operator float2() const { return __half22float2(operator __half2()); }            \
-  };                                                                                           \
-  struct Four {                                                                                \
-    __nv_fp8x4_storage_t __x;                                                                  \
-    Four() = default;                                                                          \
-    template <class Pair>                                                                      \
-    explicit Four(Pair low, Pair high) : __x(Two(low).__x | unsigned(Two(high).__x) << 16) {}  \
-    template <class Quad>                                                                      \
-    explicit Four(Quad a) : Four(double2{a.x, a.y}, double2{a.z, a.w}) {}                      \
-    explicit operator float4() const {                                                         \
-      __half2 low = __nv_cvt_fp8x2_to_halfraw2(__x, format),                                   \
-              high = __nv_cvt_fp8x2_to_halfraw2(__x >> 16, format);                            \
-      return {low.x, low.y, high.x, high.y};                                                   \
-    }                                                                                          \
+#define PL_FP8_TYPES(One, Two, Four, format)                                                       \
+  struct One {                                                                                     \
+    __nv_fp8_storage_t __x;                                                                        \
+    One() = default;                                                                               \
+    template <class Number>                                                                        \
+    explicit One(Number x) : __x(__nv_cvt_double_to_fp8(double(x), __NV_SATFINITE, format)) {}     \
+    explicit operator __half() const { return __nv_cvt_fp8_to_halfraw(__x, format); }              \
+    explicit operator float() const { return operator __half(); }                                  \
+    explicit operator double() const { return float(*this); }                                      \
+    explicit operator __nv_bfloat16() const { return float(*this); }                               \
+    explicit operator bool() const { return float(*this) != 0; }                                   \
+    PL_FP8_TO_INTEGER(signed char)                                                                 \
+    PL_FP8_TO_INTEGER(unsigned char)                                                               \
+    PL_FP8_TO_INTEGER(short)                                                                       \
+    PL_FP8_TO_INTEGER(unsigned short)                                                              \
+    PL_FP8_TO_INTEGER(int)                                                                         \
+    PL_FP8_TO_INTEGER(unsigned) PL_FP8_TO_INTEGER(long long) PL_FP8_TO_INTEGER(unsigned long long) \
+  };                                                                                               \
+  struct Two {                                                                                     \
+    __nv_fp8x2_storage_t __x;                                                                      \
+    Two() = default;                                                                               \
+    template <class Pair>                                                                          \
+    explicit Two(Pair a) : __x(One(a.x).__x | One(a.y).__x << 8) {}                                \
+    explicit operator __half2() const { return __nv_cvt_fp8x2_to_halfraw2(__x, format); }          \
+    explicit operator float2() const { return __half22float2(operator __half2()); }                \
+  };                                                                                               \
+  struct Four {                                                                                    \
+    __nv_fp8x4_storage_t __x;                                                                      \
+    Four() = default;                                                                              \
+    template <class Pair>                                                                          \
+    explicit Four(Pair low, Pair high) : __x(Two(low).__x | unsigned(Two(high).__x) << 16) {}      \
+    template <class Quad>                                                                          \
+    explicit Four(Quad a) : Four(double2{a.x, a.y}, double2{a.z, a.w}) {}                          \
+    explicit operator float4() const {                                                             \
+      __half2 low = __nv_cvt_fp8x2_to_halfraw2(__x, format),                                       \
+              high = __nv_cvt_fp8x2_to_halfraw2(__x >> 16, format);                                \
+      return {low.x, low.y, high.x, high.y};                                                       \
+    }                                                                                              \
   };
 PL_FP8_TYPES(__nv_fp8_e4m3, __nv_fp8x2_e4m3, __nv_fp8x4_e4m3, __NV_E4M3)
 PL_FP8_TYPES(__nv_fp8_e5m2, __nv_fp8x2_e5m2, __nv_fp8x4_e5m2, __NV_E5M2)
