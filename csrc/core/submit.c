@@ -99,7 +99,7 @@ static inline pl_status finish(pl_stream *stream, const pl_uses *uses, fate fate
 }
 
 pl_status pl_submit_launch(pl_stream *stream, const pl_launch *launch, pl_uses *uses) {
-  fate fate;
+  fate fate = QUEUED;
   PL_TRY(begin(stream, uses, launch, NULL, &fate));
   pl_status status =
       fate == HELD_BACK ? pl_batch_add(stream, launch, uses) : pl_launch_plainly(stream, launch);
@@ -109,7 +109,7 @@ pl_status pl_submit_launch(pl_stream *stream, const pl_launch *launch, pl_uses *
 pl_status pl_submit(pl_stream *stream, pl_work work, pl_uses *uses) {
   pl_uses none = {0};
   if (!uses) uses = &none;
-  fate fate;
+  fate fate = QUEUED;
   PL_TRY(begin(stream, uses, NULL, work.uncapturable, &fate));
   return finish(stream, uses, fate, work.queue(stream, work.context));
 }
