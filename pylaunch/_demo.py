@@ -15,6 +15,32 @@ extern "C" __global__ void axpy(float a, const float *x, float *y, int n) {
 }
 """
 
+_TMA = r"""
+#include <pylaunch/tma.cuh>
+using namespace pylaunch;
+
+extern "C" __global__ void transpose(const __grid_constant__ TensorMap x,
+                                     const __grid_constant__ TensorMap y) {
+  __shared__ __align__(128) float in[32][32], out[32][32];
+  __shared__ Barrier loaded;
+  const int row = 32 * blockIdx.y, column = 32 * blockIdx.x, lane = threadIdx.x;
+  if (lane == 0) {
+    loaded.init();
+    loaded.arrive(sizeof in);
+    tma_load(in, x, loaded, row, column);
+  }
+  __syncthreads();
+  loaded.wait(0);
+  for (int i = 0; i < 32; i++) out[lane][i] = in[i][lane];
+  tma_fence();
+  __syncthreads();
+  if (lane == 0) {
+    tma_store(y, out, column, row);
+    tma_store_wait();
+  }
+}
+"""
+
 
 def _check(what: str, actual: np.ndarray[Any, Any], expected: np.ndarray[Any, Any]) -> None:
     if wrong := np.count_nonzero(actual != expected):
@@ -41,8 +67,21 @@ def _show_launches() -> None:
         print(f"a wrong argument is refused: {error}")
 
 
+def _show_tma() -> None:
+    values = np.arange(100 * 200, dtype="float32").reshape(100, 200)
+    x, y = pl.to_device(values), pl.empty((200, 100), "float32")
+    try:
+        source, target = pl.TensorMap(x, (32, 32)), pl.TensorMap(y, (32, 32))
+    except pl.UnsupportedError as error:
+        print(f"TMA is left out: {error}")
+        return
+    pl.compile(_TMA).kernel("transpose")(source, target, grid=(7, 4), block=32)
+    _check("TMA transpose", y.numpy(), values.T)
+
+
 def run(which: str | None) -> None:
     device = pl.Device(which)
     print(f"Running on {device.name} ({device.kind})")
     with pl.Stream(device):
         _show_launches()
+        _show_tma()
