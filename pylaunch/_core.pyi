@@ -378,6 +378,119 @@ class Dispatcher:
     def __getitem__(self, grid: _Shape | Callable[[dict[str, Any]], _Shape], /) -> Callable[..., None]:
         """The same call with its grid: a size, up to three, or a function of the arguments by name."""
 
+# TMA descriptors
+
+@final
+class TensorMap:
+    """An immutable TMA descriptor that keeps its array alive. Dimensions are in NumPy's order."""
+
+    def __new__(
+        cls,
+        array: object,
+        box: _Shape,
+        *,
+        swizzle: int | str | None = None,
+        interleave: int | None = None,
+        l2_promotion: int | None = 128,
+        oob_fill: Literal["zero", "nan"] = "zero",
+        element_strides: _Shape | None = None,
+        dtype: Any = None,
+    ) -> Self: ...
+    @classmethod
+    def im2col(
+        cls,
+        array: object,
+        lower: _Shape,
+        upper: _Shape,
+        channels: int,
+        pixels: int,
+        *,
+        swizzle: int | str | None = None,
+        interleave: int | None = None,
+        l2_promotion: int | None = 128,
+        oob_fill: Literal["zero", "nan"] = "zero",
+        element_strides: _Shape | None = None,
+        dtype: Any = None,
+    ) -> Self:
+        """A descriptor that loads `pixels` by `channels` elements of a channels-last array."""
+    def __bytes__(self) -> bytes:
+        """The 128 encoded bytes."""
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
+
+@final
+class Arg:
+    """Stands for one of a launch's arguments in a TensorMapSpec."""
+
+    def __new__(cls, index: int) -> Self: ...
+    @property
+    def index(self) -> int:
+        """The argument's position, counting from 0."""
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
+
+@final
+class TensorMapSpec:
+    """A recipe by which each launch builds a descriptor.
+
+    It takes the array in the descriptor's place or, with `address`, other arguments.
+    `strides` count elements.
+    """
+
+    def __new__(
+        cls,
+        box: _Shape,
+        *,
+        swizzle: int | str | None = None,
+        interleave: int | None = None,
+        l2_promotion: int | None = 128,
+        oob_fill: Literal["zero", "nan"] = "zero",
+        element_strides: _Shape | None = None,
+        dtype: Any = None,
+        address: Arg | None = None,
+        shape: Sequence[Arg | int] | None = None,
+        strides: Sequence[Arg | int] | None = None,
+    ) -> Self: ...
+    @classmethod
+    def from_metadata(cls, mapping: object, folded_args: Iterable[int] = ()) -> Self:
+        """Reads a compiler's metadata, from a mapping or from an object's attributes."""
+    def to_metadata(self) -> dict[str, Any]:
+        """The spec as a dict that `from_metadata` and JSON take."""
+    @property
+    def param_index(self) -> int | None:
+        """The kernel parameter that the metadata names."""
+    @property
+    def call_index(self) -> int | None:
+        """`param_index` plus the number of folded arguments."""
+    @property
+    def address_arg(self) -> int | None:
+        """The argument that holds the address, not counting folded ones."""
+    @property
+    def _derived(self) -> bool: ...
+    @property
+    def _folded_args(self) -> tuple[int, ...]: ...
+    @property
+    def _arguments_needed(self) -> int: ...
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
+
+@final
+class TensorMapCacheInfo(structseq[int], tuple[int, int, int, int]):
+    """The state of the descriptor cache."""
+
+    __match_args__: Final = ("hits", "misses", "size", "capacity")
+    @property
+    def hits(self) -> int: ...
+    @property
+    def misses(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def capacity(self) -> int: ...
+
+def tensor_map_cache_info() -> TensorMapCacheInfo:
+    """The descriptor cache's hits, misses, size and capacity."""
+
 # Private
 
 @final
