@@ -49,7 +49,7 @@ extern "C" __global__ void transpose(const __grid_constant__ TensorMap source,
 
 
 def make_transpose(rows: int, columns: int) -> pl.Launch:
-    """A launch that takes a float32 matrix of this shape and another for the result. TMA handles the edges."""
+    """A launch that takes a float32 matrix of this shape, and another for the result."""
     half_tile = pl.TensorMapSpec((TILE, TILE // 2), dtype="float32", swizzle=128)
     module = pl.compile(SOURCE, defines={"TILE": TILE, "WARPS": WARPS})
     kernel = module.kernel("transpose", tensor_maps={0: half_tile, 1: half_tile})

@@ -76,7 +76,7 @@ def test_element_types(held, asked, shown, length):
     [
         ({"array": 3.5}, TypeError, "float"),
         ({"box": None}, TypeError, "box"),
-        ({"box": (8, 8.0)}, TypeError, "box: expected an integer"),
+        ({"box": (8, 8.0)}, TypeError, "box must be an integer"),
         ({"box": ()}, ValueError, "rank 0"),
         ({"box": range(1, 10**12)}, ValueError, "not between 1 and 5"),
         ({"box": (8, 2**70)}, ValueError, "box"),

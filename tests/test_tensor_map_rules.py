@@ -89,7 +89,7 @@ class Case(NamedTuple):
 
 
 def random_case(rng):
-    """Each field is now and then at a limit or just beyond it, so that about a third of the cases are valid."""
+    """Each field is now and then at a limit, or just beyond it."""
 
     def mostly(usual, *rare, odds=30):
         return rng.choice(rare) if rng.randrange(odds) == 0 else usual

@@ -65,7 +65,9 @@ def test_threads(pl_device, pl_stream, shared):
 def test_a_slot_stays_while_its_launch_is_being_packed(pl_stream):
     source = """
     #include <pylaunch/tma.cuh>
-    extern "C" __global__ void late(const pylaunch::TensorMap *map, int, pylaunch::TensorMap *out) { *out = *map; }
+    extern "C" __global__ void late(const pylaunch::TensorMap *map, int, pylaunch::TensorMap *out) {
+        *out = *map;
+    }
     """
     _, x, scratch = rows(COUNT)
     launch = head()
@@ -128,7 +130,8 @@ def test_distinct_descriptors_use_bounded_memory(pl_device, pl_stream):
     spec = pl.TensorMapSpec((4,), address=pl.Arg(0), shape=(pl.Arg(1),))
     source = """
     #include <pylaunch/tma.cuh>
-    extern "C" __global__ void keep(const int *, int, pylaunch::TensorMap *out, const pylaunch::TensorMap *map) {
+    extern "C" __global__ void keep(const int *, int, pylaunch::TensorMap *out,
+                                    const pylaunch::TensorMap *map) {
         *out = *map;
     }"""
     launch = pl.compile(source).kernel("keep", tensor_maps={3: spec}).configure(grid=1, block=1)

@@ -8,10 +8,10 @@ import runpy
 
 import numpy as np
 import pytest
-from support import ROOT
 from tma_support import BITS, TYPES
 
 import pylaunch as pl
+from support import ROOT
 
 pytestmark = pytest.mark.usefixtures("tma_device")
 
@@ -28,7 +28,8 @@ __device__ bool landed(Barrier &barrier) {
 #ifndef __PYLAUNCH_HOST__
     unsigned done = 0;
     for (long long start = clock64(); !done && clock64() - start < 20000000;)
-        asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }"
+        asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], 0;"
+                     "selp.u32 %0, 1, 0, p; }"
                      : "=r"(done) : "r"(unsigned(__cvta_generic_to_shared(&barrier))) : "memory");
     if (!done) return false;
 #endif

@@ -23,7 +23,9 @@ using pylaunch::TensorMap;
 
 extern "C" __global__ void echo(TensorMap *out, const __grid_constant__ TensorMap map) { *out = map; }
 
-extern "C" __global__ void echo_pointer(TensorMap *out, int index, const TensorMap *map) { out[index] = *map; }
+extern "C" __global__ void echo_pointer(TensorMap *out, int index, const TensorMap *map) {
+    out[index] = *map;
+}
 
 extern "C" __global__ void echo_derived(const void *x, long long a, long long b, long long c, TensorMap *out,
                                         const __grid_constant__ TensorMap map) { *out = map; }

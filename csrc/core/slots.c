@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/submit.h"
 #include "core/tensor_map.h"
 
 enum { SLOT_COUNT = 1024, BUCKET_COUNT = 2 * SLOT_COUNT };
@@ -116,10 +115,12 @@ static pl_status queue_upload(pl_stream *stream, void *context) {
   return device->backend->copy(device, stream->handle, target, source, PL_TENSOR_MAP_BYTES);
 }
 
-static pl_status fill(pl_stream *stream, pl_slot *slot, pl_slot **bucket, const void *encoded) {
+static pl_status fill(pl_stream *stream, pl_slot *slot, pl_slot **bucket, const void *encoded,
+                      pl_hold *anchor) {
   forget(slot);
   memcpy(slot->encoded, encoded, sizeof slot->encoded);
-  pl_status status = pl_submit(stream, (pl_work){queue_upload, slot, "uploading a descriptor"}, NULL);
+  pl_uses uses = {.holds = anchor, .hold_count = 1};
+  pl_status status = pl_submit(stream, (pl_work){queue_upload, slot, "uploading a descriptor"}, &uses);
   slot->uploaded = pl_load(stream->submitted);
   if (status) return status;
   slot->bucket = bucket;
@@ -129,31 +130,30 @@ static pl_status fill(pl_stream *stream, pl_slot *slot, pl_slot **bucket, const 
 }
 
 // With the lock held. Pins nothing, and gives the number to wait for, if every slot is still being uploaded.
-static pl_status try_pin(pl_stream *stream, struct pl_slots *table, const void *encoded, pl_slot **pinned,
-                         uint64_t *awaited) {
+static pl_status try_pin(pl_stream *stream, struct pl_slots *table, const void *encoded, pl_hold *anchor,
+                         pl_slot **pinned, uint64_t *awaited) {
   pl_slot **bucket = bucket_of(table, encoded), *slot = *bucket;
   while (slot && memcmp(slot->encoded, encoded, sizeof slot->encoded) != 0) slot = slot->next;
   if (!slot) {
     PL_TRY(find_victim(table, &slot));
     *awaited = slot->uploaded;
     if (!pl_stream_reached(stream, slot->uploaded)) return PL_OK;
-    PL_TRY(fill(stream, slot, bucket, encoded));
+    PL_TRY(fill(stream, slot, bucket, encoded, anchor));
     table->hand = (table->hand + 1) % SLOT_COUNT;
-    // A fence now and then lets a later wait end long before the stream is idle.
-    if (table->hand % (SLOT_COUNT / 4) == 0) pl_stream_mark(stream, slot->uploaded);
   }
   atomic_fetch_add(&slot->pins, 1);
   *pinned = slot;
   return PL_OK;
 }
 
-pl_status pl_slot_pin(pl_stream *stream, const void *encoded, pl_slot **slot, uintptr_t *address) {
+pl_status pl_slot_pin(pl_stream *stream, const void *encoded, pl_hold *anchor, pl_slot **slot,
+                      uintptr_t *address) {
   struct pl_slots *table;
   PL_TRY(table_of(stream, &table));
   for (*slot = NULL;;) {
     uint64_t awaited = 0;
     pl_lock(&table->lock);
-    pl_status status = try_pin(stream, table, encoded, slot, &awaited);
+    pl_status status = try_pin(stream, table, encoded, anchor, slot, &awaited);
     pl_unlock(&table->lock);
     if (status) return status;
     if (*slot) break;

@@ -5,12 +5,15 @@
 #define PL_CORE_SLOTS_H
 
 #include "core/pool.h"
+#include "core/submit.h"
 
 typedef struct pl_slot pl_slot;
 
 // The address of a copy of the 128 bytes, for work that is queued on `stream` before the slot is unpinned.
-// The stream is not being captured.
-pl_status pl_slot_pin(pl_stream *stream, const void *encoded, pl_slot **slot, uintptr_t *address);
+// The stream is not being captured. An upload holds `anchor`, which may be any object, until it is done: that
+// keeps the stream and its table alive even if no launch follows.
+pl_status pl_slot_pin(pl_stream *stream, const void *encoded, pl_hold *anchor, pl_slot **slot,
+                      uintptr_t *address);
 void pl_slot_unpin(pl_slot *slot);
 
 // `table` may be NULL. The stream's work is done.

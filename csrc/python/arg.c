@@ -1,5 +1,5 @@
 // Arg: stands for one of a launch's arguments in a TensorMapSpec.
-#include "python/tensor_format.h"
+#include "python/arguments.h"
 #include "python/tensor_spec.h"
 
 #include <structmember.h>
@@ -17,7 +17,7 @@ static PyObject *arg_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
   PyObject *value;
   int64_t index;
   if (!PyArg_ParseTupleAndKeywords(args, keywords, "O:Arg", names, &value) ||
-      py_tensor_read_integer(value, "Arg", 0, PY_MAX_ARGUMENT_INDEX, &index) < 0)
+      py_read_integer(value, "an Arg's index", 0, PY_MAX_ARGUMENT_INDEX, &index) < 0)
     return NULL;
   return py_arg_create((int)index);
 }

@@ -1,17 +1,18 @@
 // Descriptors that a kernel takes by pointer.
 #include "python/descriptor.h"
 
+#include "core/capture.h"
 #include "core/slots.h"
-
-pl_status pl_stream_is_capturing(pl_stream *stream, bool *capturing);
 
 static void unpin(void *slot) { pl_slot_unpin(slot); }
 static void release(void *resource) { PY_CORE_VOID(pl_resource_release(resource)); }
 
 static int use_slot(py_call *call, const void *encoded, uintptr_t *address) {
   pl_slot *slot;
-  if (PY_CORE(pl_slot_pin(call->stream, encoded, &slot, address)) < 0) return -1;
-  return py_call_defer(call, unpin, slot);
+  pl_hold anchor = {.owner = Py_NewRef(Py_None), .until_done = true};
+  int result = PY_CORE(pl_slot_pin(call->stream, encoded, &anchor, &slot, address));
+  Py_XDECREF((PyObject *)anchor.owner);
+  return result < 0 ? -1 : py_call_defer(call, unpin, slot);
 }
 
 static int use_block(py_call *call, const void *encoded, uintptr_t *address) {

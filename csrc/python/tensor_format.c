@@ -17,23 +17,6 @@ static const choice interleaves = {"interleave", "None, 16 or 32", {"None", "16"
 static const choice promotions = {"l2_promotion", "None, 64, 128 or 256", {"None", "64", "128", "256"}};
 static const choice fills = {"oob_fill", "'zero' or 'nan'", {"'zero'", "'nan'"}};
 
-int py_tensor_read_integer(PyObject *value, const char *what, int64_t min, int64_t max, int64_t *result) {
-  if (!PyIndex_Check(value)) {
-    PyErr_Format(PyExc_TypeError, "%s: expected an integer, got %.100s", what, Py_TYPE(value)->tp_name);
-    return -1;
-  }
-  int overflow;
-  long number = PyLong_AsLongAndOverflow(value, &overflow);
-  if (number == -1 && PyErr_Occurred()) return -1;
-  if (overflow || number < min || number > max) {
-    PyErr_Format(PyExc_ValueError, "%s: %S is not between %lld and %lld", what, value, (long long)min,
-                 (long long)max);
-    return -1;
-  }
-  *result = number;
-  return 0;
-}
-
 PyObject *py_tensor_read_items(PyObject *sequence, const char *what, int count) {
   bool lone = !PySequence_Check(sequence);
   if (sequence == Py_None || PyUnicode_Check(sequence))
@@ -65,7 +48,7 @@ int py_tensor_read_integers(PyObject *sequence, const char *what, int count, int
   int length = (int)PyTuple_GET_SIZE(items), done = 0;
   int64_t value;
   while (done < length &&
-         py_tensor_read_integer(PyTuple_GET_ITEM(items, done), what, INT32_MIN, INT32_MAX, &value) == 0)
+         py_read_integer(PyTuple_GET_ITEM(items, done), what, INT32_MIN, INT32_MAX, &value) == 0)
     result[done++] = (int32_t)value;
   Py_DECREF(items);
   return done == length ? length : -1;
@@ -75,7 +58,7 @@ static PyObject *spell(PyObject *value) {
   if (PyUnicode_Check(value)) return PyUnicode_FromFormat("'%U'", value);
   if (!PyIndex_Check(value)) return PyObject_Repr(value);
   int64_t bytes;
-  if (py_tensor_read_integer(value, "option", INT64_MIN, INT64_MAX, &bytes) < 0) return NULL;
+  if (py_read_integer(value, "an option", INT64_MIN, INT64_MAX, &bytes) < 0) return NULL;
   return bytes ? PyUnicode_FromFormat("%lld", (long long)bytes) : PyUnicode_FromString("None");
 }
 
@@ -233,15 +216,9 @@ static PyObject *tuple_of(const int32_t *values, int count) {
 }
 
 PyObject *py_tensor_tuple(const int64_t *values, int count) {
-  PyObject *tuple = PyTuple_New(count);
-  for (int i = 0; tuple && i < count; i++) {
-    PyObject *item = PyLong_FromLongLong(values[count - 1 - i]);
-    if (item)
-      PyTuple_SET_ITEM(tuple, i, item);
-    else
-      Py_CLEAR(tuple);
-  }
-  return tuple;
+  int64_t reversed[PL_TENSOR_MAX_RANK];
+  for (int i = 0; i < count; i++) reversed[i] = values[count - 1 - i];
+  return py_tuple_of(reversed, count);
 }
 
 PyObject *py_tensor_show(const char *text, PyObject *values) {

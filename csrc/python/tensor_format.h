@@ -3,6 +3,7 @@
 #ifndef PY_TENSOR_FORMAT_H
 #define PY_TENSOR_FORMAT_H
 
+#include "python/arguments.h"
 #include "python/descriptor.h"
 
 // The keywords as they were passed, NULL where they were not.
@@ -20,10 +21,6 @@ typedef struct {
 #define PY_TENSOR_OPTION_SIGNATURE \
   "*, swizzle=None, interleave=None, l2_promotion=128, oob_fill='zero', element_strides=None, dtype=None"
 
-static inline bool py_is_given(PyObject *option) { return option && option != Py_None; }
-
-// `what` names the value in errors.
-int py_tensor_read_integer(PyObject *value, const char *what, int64_t min, int64_t max, int64_t *result);
 // A new tuple of the items of a sequence, innermost first: `count` of them, or 1 to 5 where that is 0.
 // A lone value stands for a sequence of one.
 PyObject *py_tensor_read_items(PyObject *sequence, const char *what, int count);

@@ -87,8 +87,8 @@ static PyObject *tensor_map_im2col(PyObject *type, PyObject *args, PyObject *key
   memcpy(format.lower, offsets, corners * sizeof *offsets);
   int64_t channel_count, pixel_count;
   if (py_tensor_read_integers(upper, "upper", corners, format.upper) < 0 ||
-      py_tensor_read_integer(channels, "channels", INT32_MIN, INT32_MAX, &channel_count) < 0 ||
-      py_tensor_read_integer(pixels, "pixels", INT32_MIN, INT32_MAX, &pixel_count) < 0)
+      py_read_integer(channels, "channels", INT32_MIN, INT32_MAX, &channel_count) < 0 ||
+      py_read_integer(pixels, "pixels", INT32_MIN, INT32_MAX, &pixel_count) < 0)
     return NULL;
   format.box[0] = (int32_t)channel_count;
   format.box[1] = (int32_t)pixel_count;
@@ -206,7 +206,7 @@ static PyStructSequence_Field cache_info_fields[] = {
     {NULL},
 };
 
-static PyStructSequence_Desc cache_info_spec = {"pylaunch._core._TensorMapCacheInfo",
+static PyStructSequence_Desc cache_info_spec = {"pylaunch._core.TensorMapCacheInfo",
                                                 "The state of the descriptor cache.", cache_info_fields,
                                                 PL_COUNT(cache_info_fields) - 1};
 

@@ -18,7 +18,7 @@ static PyObject *look_up(PyObject *metadata, const char *key, bool optional) {
 
 static int read_number(PyObject *metadata, const char *key, int64_t min, int64_t max, int64_t *result) {
   PyObject *value = look_up(metadata, key, false);
-  int status = value ? py_tensor_read_integer(value, key, min, max, result) : -1;
+  int status = value ? py_read_integer(value, key, min, max, result) : -1;
   Py_XDECREF(value);
   return status;
 }
@@ -29,7 +29,7 @@ static int read_list(PyObject *metadata, const char *key, int rank, int64_t min,
   PyObject *reversed = value ? py_tensor_read_items(value, key, rank) : NULL;
   int status = reversed ? 0 : -1;
   for (int i = 0; status == 0 && i < rank; i++)
-    status = py_tensor_read_integer(PyTuple_GET_ITEM(reversed, rank - 1 - i), key, min, max, &result[i]);
+    status = py_read_integer(PyTuple_GET_ITEM(reversed, rank - 1 - i), key, min, max, &result[i]);
   Py_XDECREF(value);
   Py_XDECREF(reversed);
   return status;
@@ -90,7 +90,7 @@ static int read_param_index(PyObject *metadata, int64_t *index) {
   PyObject *value = look_up(metadata, "TMADescArgIdx", false);
   if (!value) return -1;
   int status =
-      value == Py_None ? 0 : py_tensor_read_integer(value, "TMADescArgIdx", 0, PY_MAX_ARGUMENT_INDEX, index);
+      value == Py_None ? 0 : py_read_integer(value, "TMADescArgIdx", 0, PY_MAX_ARGUMENT_INDEX, index);
   Py_DECREF(value);
   return status;
 }
@@ -98,7 +98,7 @@ static int read_param_index(PyObject *metadata, int64_t *index) {
 // Refusing repeats also ends an endless iterable.
 static int add_position(PyObject *positions, PyObject *item, const char *what) {
   int64_t position;
-  if (py_tensor_read_integer(item, what, 0, PY_MAX_ARGUMENT_INDEX, &position) < 0) return -1;
+  if (py_read_integer(item, what, 0, PY_MAX_ARGUMENT_INDEX, &position) < 0) return -1;
   Py_ssize_t before = PySet_GET_SIZE(positions);
   PyObject *number = PyLong_FromLong(position);
   int status = number ? PySet_Add(positions, number) : -1;
@@ -168,10 +168,9 @@ PyObject *py_tensor_spec_from_metadata(PyObject *type, PyObject *args, PyObject 
 }
 
 static PyObject *list_of(const int64_t *values, int count) {
-  PyObject *reversed = py_tensor_tuple(values, count);
-  PyObject *list = reversed ? PySequence_List(reversed) : NULL;
-  Py_XDECREF(reversed);
-  if (list && PyList_Reverse(list) < 0) Py_CLEAR(list);
+  PyObject *tuple = py_tuple_of(values, count);
+  PyObject *list = tuple ? PySequence_List(tuple) : NULL;
+  Py_XDECREF(tuple);
   return list;
 }
 

@@ -36,7 +36,7 @@ static int read_term(PyObject *value, const char *what, py_term *term) {
     return 0;
   }
   term->kind = PY_TERM_CONSTANT;
-  return py_tensor_read_integer(value, what, 0, INT64_MAX, &term->value);
+  return py_read_integer(value, what, 0, INT64_MAX, &term->value);
 }
 
 static int read_terms(PyObject *sequence, const char *what, int rank, py_term *terms) {

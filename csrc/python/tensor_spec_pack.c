@@ -1,4 +1,5 @@
 // Building a descriptor from a spec and the arguments, during a launch.
+#include "python/buffer.h"
 #include "python/tensor_format.h"
 #include "python/tensor_spec.h"
 
@@ -6,7 +7,8 @@
 static const py_array *read_base(py_call *call, PyObject *const *args, Py_ssize_t position, bool needs_layout,
                                  py_array *storage) {
   const py_array *known = call->known ? call->known[position] : NULL;
-  if (known && !needs_layout) return known;
+  // Only our own buffers are ever read without their layout.
+  if (known && !(needs_layout && Py_IS_TYPE(args[position], py_buffer_type))) return known;
   return py_tensor_read_array(call, args[position], storage) < 0 ? NULL : storage;
 }
 
@@ -26,7 +28,7 @@ static int read_address(py_call *call, const py_recipe *recipe, PyObject *value,
     return -1;
   }
   int64_t address;
-  if (py_tensor_read_integer(value, "address", 0, INT64_MAX, &address) < 0) return -1;
+  if (py_read_integer(value, "address", 0, INT64_MAX, &address) < 0) return -1;
   map->address = address;
   return PY_CORE(check_reachable(call->device, map->address));
 }
@@ -35,8 +37,7 @@ static int read_address(py_call *call, const py_recipe *recipe, PyObject *value,
 static int evaluate(const py_term *term, PyObject *const *args, int64_t *result) {
   if (term->kind == PY_TERM_CONSTANT) *result = term->value;
   if (term->kind != PY_TERM_ARGUMENT) return 0;
-  if (PL_LIKELY(
-          py_tensor_read_integer(args[term->position], "size or stride", INT64_MIN, INT64_MAX, result) == 0))
+  if (PL_LIKELY(py_read_integer(args[term->position], "a size or stride", INT64_MIN, INT64_MAX, result) == 0))
     return 0;
   return py_blame("descriptor from argument %d", term->position);
 }
