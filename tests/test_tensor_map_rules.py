@@ -10,7 +10,7 @@ from tma_support import BITS, FILLS, INTERLEAVES, PROMOTIONS, SWIZZLES, TYPES, s
 
 import pylaunch as pl
 
-pytestmark = pytest.mark.usefixtures("tma_device")
+pytestmark = [pytest.mark.usefixtures("tma_device"), pytest.mark.pl_disable("guards", "strict")]
 
 
 @pytest.mark.parametrize(
