@@ -31,6 +31,8 @@ class Request(NamedTuple):
     """Absolute, in the order of search; the source file's own folder comes first."""
     names: tuple[str, ...]
     """The instances of kernel templates to make."""
+    late_defines: tuple[str, ...] = ()
+    """Like `defines`, but made after the compiler's own headers, which ``T=float`` would break."""
 
 
 class CompiledKernel(NamedTuple):

@@ -23,6 +23,8 @@ _NVRTC_ENVIRONMENT = ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH", "LD_LIBRARY_PATH
 _NVRTC_WHEELS = ("nvidia/cu13/lib/libnvrtc.so.13", "nvidia/cuda_nvrtc/lib/libnvrtc.so.12")
 _DEFINE_OPTIONS = ("-D", "--define-macro")
 _INCLUDE_OPTIONS = ("-I", "--include-path")
+_OPTIONS_THAT_SEE_MACROS = ("-U", "--undefine-macro", "-include", "--pre-include")
+_SETTINGS_OF_HEADERS = ("_", "NDEBUG", "CUDA_")
 
 
 def compile(
@@ -126,7 +128,8 @@ def _make_request(
     if "" in instances:
         raise ValueError("names has an empty name")
     absolute = (folder if os.path.isabs(folder) else os.path.join(os.getcwd(), folder) for folder in folders)
-    return Request(text, filename, arch, tuple(flags), tuple(macros), tuple(absolute), tuple(instances))
+    early, late = _split_macros(macros, flags)
+    return Request(text, filename, arch, tuple(flags), early, tuple(absolute), tuple(instances), late)
 
 
 def _read_source(source: object) -> tuple[str, str]:
@@ -185,6 +188,14 @@ def _sort_options(options: list[str]) -> tuple[list[str], list[str], list[str]]:
         else:
             flags.append(option)
     return flags, macros, folders
+
+
+def _split_macros(macros: list[str], flags: list[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the macros that the compiler's own headers or other options must see, and the rest."""
+    if any(flag.startswith(_OPTIONS_THAT_SEE_MACROS) for flag in flags):
+        return tuple(macros), ()
+    early = tuple(macro for macro in macros if macro.startswith(_SETTINGS_OF_HEADERS))
+    return early, tuple(macro for macro in macros if macro not in early)
 
 
 def _spell_defines(defines: object) -> list[str]:

@@ -119,15 +119,12 @@ def _compile(request: Request, nvrtc: Nvrtc, required: list[str], optional: list
 def _run(request: Request, nvrtc: Nvrtc, expressions: list[str]) -> tuple[Output, tuple[str, ...] | None]:
     """Return NVRTC's output and the headers that it read."""
     folders = [*request.include_dirs, INCLUDE_DIR, *nvrtc.include_dirs, _STANDARD_HEADERS]
-    source, path = request.source, request.filename
-    if not os.path.isabs(path):
-        # NVRTC searches the source's folder, which for a bare name would be the working directory.
-        source, path = f'#line 1 "{path}"\n{source}', os.path.join(INCLUDE_DIR, path)
+    # NVRTC searches the source's folder, which for a bare name would be the working directory.
+    path = os.path.join(INCLUDE_DIR, request.filename)
     # NVRTC has no -M, but its front end can write a listing of all that it reads.
     with open(os.memfd_create("nvrtc-listing"), "rb") as listing:
         options = [
             f"--gpu-architecture={request.arch}",
-            f"--pre-include={os.path.join(INCLUDE_DIR, _probe.HEADER)}",
             f"-Xcudafe=--list=/proc/self/fd/{listing.fileno()}",
             # NVRTC's own cache would initialise the driver, and has nothing to add to ours.
             *(["--no-cache"] if nvrtc.version >= (12, 9) else []),
@@ -135,7 +132,7 @@ def _run(request: Request, nvrtc: Nvrtc, expressions: list[str]) -> tuple[Output
             *(f"--define-macro={define}" for define in request.defines),
             *request.options,
         ]
-        output = nvrtc.compile(source, path, options, expressions)
+        output = nvrtc.compile(_probe.translation_unit(request), path, options, expressions)
         entered = dict.fromkeys(_FILE_ENTERED.findall(listing.read()))
     headers = tuple(map(os.fsdecode, entered))
     # A listing that works has at least the probe's header.

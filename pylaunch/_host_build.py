@@ -114,8 +114,7 @@ class _Build:
         return name
 
     def _preprocess(self) -> Rewritten:
-        filename = re.sub(r'["\\]', r"\\\g<0>", self._request.filename).replace("\n", "\\n")
-        text = f'#include <{_probe.HEADER}>\n#line 1 "{filename}"\n{self._request.source}\n'
+        text = _probe.translation_unit(self._request)
         flags = [*self._flags.preprocessing, *self._flags.compiling]
         try:
             self._run_compiler(

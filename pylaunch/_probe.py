@@ -8,6 +8,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from pylaunch._artifact import Request
+
 HEADER = "pylaunch/probe.h"
 
 _PROBE_SYMBOL = re.compile(r"14pylaunch_probe5probeILi(\d{1,9})E")
@@ -15,8 +17,15 @@ _PROBE_SYMBOL = re.compile(r"14pylaunch_probe5probeILi(\d{1,9})E")
 
 def probe_variable(index: int, kernel_address: str) -> str:
     """Return the C++ name of the probe for the kernel at an expression such as ``&scale<float>``."""
-    signature = f"pylaunch_probe::signature_of<decltype({kernel_address})>::type"
-    return f"pylaunch_probe::probe<{index}, {signature}>"
+    return f"pylaunch_probe::probe<{index}, pylaunch_probe::signature_of<decltype({kernel_address})>>"
+
+
+def translation_unit(request: Request) -> str:
+    """Return the text that a compiler gets: the probes' header, the late macros, and the source."""
+    macros = (define.partition("=") for define in request.late_defines)
+    definitions = "".join(f"#define {name} {value if equals else 1}\n" for name, equals, value in macros)
+    filename = re.sub(r'["\\]', r"\\\g<0>", request.filename).replace("\n", "\\n")
+    return f'#include <{HEADER}>\n#line 1 "defines"\n{definitions}\n#line 1 "{filename}"\n{request.source}\n'
 
 
 def find_probes(symbols: Iterable[str]) -> dict[int, str]:

@@ -168,6 +168,13 @@ def test_names_that_nvcc_provides_need_no_include(pl_device):
     assert result(pl.compile(ANSWER, defines={"VALUE": "uint8_t(259 * (M_PI < INFINITY) + 0u)"})) == 3
 
 
+def test_defines_may_have_the_names_that_templates_use(pl_device):
+    defines = {"T": "short", "N": 3, "A": 4, "type": "short", "size": 5}
+    module = pl.compile("__global__ void answer(T *out) { *out = (type)N * A * size; }", defines=defines)
+    assert module.kernel("answer").params[0].type == "*i16"
+    assert result(module, dtype="int16") == 60
+
+
 def test_warnings_are_in_the_log(pl_device):
     assert "mind the gap" in pl.compile('#warning "mind the gap"\n').log
 

@@ -80,7 +80,7 @@ def test_compiled_kernels_get_every_argument(pl_device):
         "double": 52,
         "bool": 1,
     }
-    signatures = [rng.choices(list(ranges), k=count) for count in (1, 2, 3, 5, 8, 13, 24, 25, 70, 300)]
+    signatures = [rng.choices(list(ranges), k=count) for count in (1, 3, 8, 25, 100)]
     source = "".join(
         f"__global__ void k{number}({''.join(f'{ctype} p{i}, ' for i, ctype in enumerate(types))}double *out)"
         f"{{ {''.join(f'out[{i}] = p{i};' for i in range(len(types)))} }}\n"

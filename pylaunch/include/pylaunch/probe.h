@@ -62,18 +62,22 @@ struct describe<T *> : pointee<by_pointer, typename unbounded<T>::type> {};
 template <class T>
 struct describe<T &> : describe<T *> {};
 
+// `names` may hold variables too, which have no signature.
 template <class Variable>
-struct signature_of {
+struct describe_all {
   using type = void;
 };
 template <class... Parameters>
-struct signature_of<void (*)(Parameters...)> {
+struct describe_all<void (*)(Parameters...)> {
   using type = signature<typename describe<Parameters>::type...>;
 };
 #ifdef __cpp_noexcept_function_type
 template <class... Parameters>
-struct signature_of<void (*)(Parameters...) noexcept> : signature_of<void (*)(Parameters...)> {};
+struct describe_all<void (*)(Parameters...) noexcept> : describe_all<void (*)(Parameters...)> {};
 #endif
+
+template <class Kernel>
+using signature_of = typename describe_all<Kernel>::type;
 
 #ifndef __PYLAUNCH_HOST__
 template <int Index, class Signature>
