@@ -246,6 +246,7 @@ def test_the_device_is_part_of_the_key(pl_device):
     assert asked == devices
 
 
+@pytest.mark.pl_disable("strict")
 def test_an_array_is_read_once_a_call(out):
     class Foreign:
         reads = 0

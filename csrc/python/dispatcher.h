@@ -121,14 +121,32 @@ int py_key_build(py_key *key, const py_key_rules *rules, py_dispatcher *dispatch
 // For `add_object`. What is added must outlive the call: `py_key_keep` steals a reference to see to that,
 // and gives it back borrowed, or NULL.
 PyObject *py_key_keep(py_key *key, PyObject *object);
-int py_key_add_word(py_key *key, uint64_t word);
-int py_key_add_object(py_key *key, PyObject *object);
-int py_key_add_argument(py_key *key, PyObject *argument);
 int py_key_add_constant(py_key *key, PyObject *value);
 // `dtype` is PL_RAW to choose it by the value of the int.
 int py_key_add_integer(py_key *key, PyObject *integer, pl_dtype dtype, int flags);
 // Gives 1 if `object` is an array, and 0 if it is none.
 int py_key_add_array(py_key *key, PyObject *object, int flags);
+
+PL_COLD int py_key_refuse_size(void);
+
+static inline int py_key_add_word(py_key *key, uint64_t word) {
+  if (PL_UNLIKELY(key->word_count == PL_COUNT(key->words))) return py_key_refuse_size();
+  key->words[key->word_count++] = word;
+  return 0;
+}
+
+static inline int py_key_add_object(py_key *key, PyObject *object) {
+  if (PL_UNLIKELY(key->object_count == PL_COUNT(key->objects))) return py_key_refuse_size();
+  key->objects[key->object_count++] = object;
+  return 0;
+}
+
+static inline int py_key_add_argument(py_key *key, PyObject *argument) {
+  if (PL_UNLIKELY(key->argument_count == PY_DISPATCH_MAX_ARGUMENTS)) return py_key_refuse_size();
+  key->known[key->argument_count] = NULL;
+  key->arguments[key->argument_count++] = argument;
+  return 0;
+}
 
 // dispatcher_table.c
 

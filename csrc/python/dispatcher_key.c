@@ -6,7 +6,7 @@
 
 enum { DIVISOR = 16 };
 
-PL_COLD static int refuse_size(void) {
+int py_key_refuse_size(void) {
   PyErr_Format(PyExc_ValueError, "a call may have %d values in all, counting the items of tuples",
                PY_DISPATCH_MAX_ARGUMENTS);
   return -1;
@@ -16,40 +16,17 @@ PyObject *py_key_keep(py_key *key, PyObject *object) {
   return object && py_call_keep(key->call, object) == 0 ? object : NULL;
 }
 
-static inline int add_word(py_key *key, uint64_t word) {
-  if (PL_UNLIKELY(key->word_count == PL_COUNT(key->words))) return refuse_size();
-  key->words[key->word_count++] = word;
-  return 0;
-}
-
-static inline int add_argument(py_key *key, PyObject *argument, const py_array *array) {
-  if (PL_UNLIKELY(key->argument_count == PY_DISPATCH_MAX_ARGUMENTS)) return refuse_size();
-  key->known[key->argument_count] = array;
-  key->arguments[key->argument_count++] = argument;
-  return 0;
-}
-
-int py_key_add_word(py_key *key, uint64_t word) { return add_word(key, word); }
-
-int py_key_add_argument(py_key *key, PyObject *argument) { return add_argument(key, argument, NULL); }
-
-int py_key_add_object(py_key *key, PyObject *object) {
-  if (PL_UNLIKELY(key->object_count == PL_COUNT(key->objects))) return refuse_size();
-  key->objects[key->object_count++] = object;
-  return 0;
-}
-
 static inline int add_scalar(py_key *key, PyObject *scalar, pl_dtype dtype, bool divisible) {
-  if (add_word(key, py_key_word(PY_KEY_SCALAR, py_key_details(dtype, divisible))) < 0) return -1;
-  return add_argument(key, scalar, NULL);
+  if (py_key_add_word(key, py_key_word(PY_KEY_SCALAR, py_key_details(dtype, divisible))) < 0) return -1;
+  return py_key_add_argument(key, scalar);
 }
 
 static inline int pass_constant(py_key *key, PyObject *value) {
-  return key->rules->passes_constants ? add_argument(key, value, NULL) : 0;
+  return key->rules->passes_constants ? py_key_add_argument(key, value) : 0;
 }
 
 static int add_folded(py_key *key, py_key_tag tag, PyObject *value) {
-  return add_word(key, py_key_word(tag, 0)) < 0 ? -1 : pass_constant(key, value);
+  return py_key_add_word(key, py_key_word(tag, 0)) < 0 ? -1 : pass_constant(key, value);
 }
 
 // Gives the low bits of the int and the narrowest type that holds it.
@@ -91,8 +68,10 @@ int py_key_add_array(py_key *key, PyObject *object, int flags) {
   if (found <= 0) return found;
   key->array_count++;
   bool aligned = (flags & PY_ON_DIVISIBILITY) && array->address % DIVISOR == 0;
-  if (add_word(key, py_key_word(PY_KEY_ARRAY, py_key_details(array->dtype, aligned))) < 0) return -1;
-  return add_argument(key, object, array) < 0 ? -1 : 1;
+  if (py_key_add_word(key, py_key_word(PY_KEY_ARRAY, py_key_details(array->dtype, aligned))) < 0) return -1;
+  if (py_key_add_argument(key, object) < 0) return -1;
+  key->known[key->argument_count - 1] = array;
+  return 1;
 }
 
 // The type is part of the key where it is not the plain one, since a named tuple's fields have names.
@@ -103,14 +82,14 @@ static int open_tuple(py_key *key, PyObject *tuple, int depth) {
   }
   bool named = !PyTuple_CheckExact(tuple);
   if (named && py_key_add_object(key, (PyObject *)Py_TYPE(tuple)) < 0) return -1;
-  return add_word(key, py_key_word(PY_KEY_TUPLE, PyTuple_GET_SIZE(tuple) * 2u + named));
+  return py_key_add_word(key, py_key_word(PY_KEY_TUPLE, PyTuple_GET_SIZE(tuple) * 2u + named));
 }
 
 // Python has 1 == 1.0 == True and 0.0 == -0.0, but a compiler makes different code for each. So a constant
 // is keyed on its type too, and a float on its bits.
 static int add_value(py_key *key, PyObject *value, int depth) {
   int64_t small;
-  if (py_small_int(value, &small)) return add_word(key, py_key_word(PY_KEY_VALUE, small));
+  if (py_small_int(value, &small)) return py_key_add_word(key, py_key_word(PY_KEY_VALUE, small));
   if (PyTuple_Check(value)) {
     if (open_tuple(key, value, depth) < 0) return -1;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(value); i++)
@@ -119,19 +98,19 @@ static int add_value(py_key *key, PyObject *value, int depth) {
   }
   // The key's objects keep the type alive, so that its address stands for it.
   PyObject *type = (PyObject *)Py_TYPE(value);
-  if (add_word(key, py_key_word(PY_KEY_CONSTANT, (uintptr_t)type)) < 0) return -1;
+  if (py_key_add_word(key, py_key_word(PY_KEY_CONSTANT, (uintptr_t)type)) < 0) return -1;
   if (!PyFloat_Check(value) && !PyArray_IsScalar(value, Floating)) return py_key_add_object(key, value);
   union {
     double real;
     uint64_t bits;
   } number = {PyFloat_AsDouble(value)};
   if (number.real == -1 && PyErr_Occurred()) return -1;
-  return py_key_add_object(key, type) < 0 ? -1 : add_word(key, number.bits);
+  return py_key_add_object(key, type) < 0 ? -1 : py_key_add_word(key, number.bits);
 }
 
 int py_key_add_constant(py_key *key, PyObject *value) {
   uint32_t head = key->word_count;
-  if (add_word(key, 0) < 0 || add_value(key, value, 0) < 0) return -1;
+  if (py_key_add_word(key, 0) < 0 || add_value(key, value, 0) < 0) return -1;
   key->words[head] = py_key_word(PY_KEY_CONSTANT, key->word_count - head - 1);
   return 0;
 }
@@ -184,7 +163,7 @@ int py_key_build(py_key *key, const py_key_rules *rules, py_dispatcher *dispatch
     if (py_key_add_object(key, binding->options[i].name) < 0 ||
         py_key_add_constant(key, binding->options[i].value) < 0)
       return py_blame("%s: options", dispatcher->name);
-  if (add_word(key, (uintptr_t)call->device) < 0) return py_blame("%s", dispatcher->name);
+  if (py_key_add_word(key, (uintptr_t)call->device) < 0) return py_blame("%s", dispatcher->name);
   key->hash = hash(key);
   return 0;
 }

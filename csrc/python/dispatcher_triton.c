@@ -20,6 +20,7 @@ typedef struct {
   PyTypeObject *descriptor_type;
   PyObject *fields;                              // the names of the descriptor's, with or without the last
   PyTypeObject *constexpr_type, *callable_type;  // their instances are constants wherever they stand
+  _Atomic(void *) array_type;  // of the latest array, only ever compared: it saves asking about the two above
   _Atomic uint64_t hits;
 } triton_dispatcher;
 
@@ -83,15 +84,32 @@ static int add_descriptor(py_key *key, PyObject *descriptor, PyObject *names) {
 }
 
 static int add_object(py_key *key, PyObject *object, int flags) {
-  const triton_dispatcher *self = (triton_dispatcher *)key->dispatcher;
+  triton_dispatcher *self = (triton_dispatcher *)key->dispatcher;
+  if (PL_LIKELY(Py_TYPE(object) == pl_load(self->array_type))) return add_array(key, object, flags);
   if (Py_IS_TYPE(object, self->descriptor_type)) return add_descriptor(key, object, self->fields);
   if (PyObject_TypeCheck(object, self->constexpr_type) || PyObject_TypeCheck(object, self->callable_type))
     return py_key_add_constant(key, object) < 0 ? -1 : py_key_add_argument(key, object);
+  pl_store(self->array_type, Py_TYPE(object));
   return add_array(key, object, flags);
 }
 
 static const py_key_rules rules = {
     .add_object = add_object, .item_flags = PY_ON_ONE | PY_ON_DIVISIBILITY, .passes_constants = true};
+
+enum { DICT, KEY, VALUE, POSITION, ITEM_FIELDS };
+
+// Looking where the item was is several times cheaper than hashing, but needs the GIL.
+static inline bool is_unchanged(PyObject *const item[ITEM_FIELDS]) {
+#ifndef Py_GIL_DISABLED
+  int64_t hint = 0;
+  py_small_int(item[POSITION], &hint);
+  Py_ssize_t position = hint;
+  PyObject *key, *value;
+  if (PL_LIKELY(PyDict_Next(item[DICT], &position, &key, &value) && key == item[KEY]))
+    return value == item[VALUE];
+#endif
+  return PyDict_GetItemWithError(item[DICT], item[KEY]) == item[VALUE];
+}
 
 // Whether all that Triton looks at before a launch is as it was when the shortcut was made. The keys are
 // strings and ints, so looking them up cannot fail, and what is found is only compared.
@@ -99,8 +117,8 @@ static bool still_holds(PyObject *shortcut) {
   PyObject *same = PyTuple_GET_ITEM(shortcut, SAME_ITEMS), *absent = PyTuple_GET_ITEM(shortcut, ABSENT_KEYS),
            *empty = PyTuple_GET_ITEM(shortcut, EMPTY_LISTS);
   PyObject **item = PySequence_Fast_ITEMS(same);
-  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(same); i += 3)
-    if (PyDict_GetItemWithError(item[i], item[i + 1]) != item[i + 2]) return false;
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(same); i += ITEM_FIELDS)
+    if (!is_unchanged(item + i)) return false;
   item = PySequence_Fast_ITEMS(absent);
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(absent); i += 2)
     if (PyDict_GET_SIZE(item[i]) && PyDict_GetItemWithError(item[i], item[i + 1])) return false;

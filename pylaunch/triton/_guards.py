@@ -17,18 +17,18 @@ _ABSENT = object()
 
 class _Guards:
     def __init__(self) -> None:
-        self.same_items: list[object] = []  # dict, key, value, dict, key, value...
-        self.absent_keys: list[object] = []  # dict, key, dict, key...
+        self.same_items: list[object] = []  # dict, key, value, its likely position in the dict; and again
+        self.absent_keys: list[object] = []  # dict, key; and again
         self.empty_lists: list[list[Any]] = []
 
     def item(self, mapping: dict[Any, Any], key: str | int) -> Any:
         """Reads an item that must stay the same object, or stay absent."""
-        value = mapping.get(key, _ABSENT)
-        if value is _ABSENT:
-            self.absent_keys += mapping, key
-        else:
-            self.same_items += mapping, key, value
-        return value
+        for position, (found, value) in enumerate(mapping.copy().items()):
+            if found == key:
+                self.same_items += mapping, found, value, position
+                return value
+        self.absent_keys += mapping, key
+        return _ABSENT
 
     def attribute(self, owner: object, name: str) -> Any:
         """Reads an attribute that must not be assigned. Triton's knobs have their defaults in the class."""
