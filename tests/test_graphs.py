@@ -141,9 +141,10 @@ def test_streams_fork_and_join_through_events(pl_stream):
 
 def test_a_fork_that_is_not_joined_is_an_error(pl_stream):
     side, x = pl.Stream(), filled(1)
-    with pytest.raises(pl.CudaError, match="UNJOINED"), pl_stream.capture():
+    with pytest.raises(pl.CudaError) as caught, pl_stream.capture():
         side.wait(pl_stream)
         mix(x, 2, stream=side)
+    assert caught.value.name == "CUDA_ERROR_STREAM_CAPTURE_UNJOINED"
     assert only_value(x) == 1
     assert_usable(pl_stream)
     assert_usable(side)
@@ -153,9 +154,10 @@ def test_other_streams_run_as_usual_during_a_capture(pl_stream):
     other, x = pl.Stream(), filled(1)
     with pl_stream.capture() as graph:
         mix(x, 2)
-        y = filled(5, stream=other)
-        mix(y, 6, stream=other)
-        assert only_value(y) == mixed(5, 6)
+        with other:
+            y = filled(5)
+            mix(y, 6)
+            assert only_value(y) == mixed(5, 6)
     graph.launch()
     assert (only_value(x), only_value(y)) == (mixed(1, 2), mixed(5, 6))
 
