@@ -57,6 +57,8 @@ extern "C" __global__ void add_parts(Params p) {
 }
 """
 
+GPU_SPACE = {"tile": [16, 32, 64], "splits": [1, 4, 16, 64, 256]}
+
 
 def ceil_div(count, size):
     return -(-count // size)
@@ -135,7 +137,7 @@ def main():
     if device.kind == "host":
         (m, n, k), space = (32, 32, 512), {"tile": [16, 32], "splits": [1, 4]}
     else:
-        (m, n, k), space = (128, 128, 32768), {"tile": [16, 32, 64], "splits": [1, 4, 16, 64, 256]}
+        (m, n, k), space = (128, 128, 32768), GPU_SPACE
     rng = np.random.default_rng(0)
     x, y = rng.standard_normal((m, k), "float32"), rng.standard_normal((k, n), "float32")
     expected = x.astype("float64") @ y

@@ -98,7 +98,7 @@ class Trial:
 def _repeat(pattern: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
     for axis in reversed(range(len(shape))):
         if pattern.shape[axis] != shape[axis]:
-            pattern = pattern.take(np.arange(shape[axis]), axis, mode="wrap")
+            pattern = pattern.take(np.arange(shape[axis]) % pattern.shape[axis], axis)
     return pattern
 
 
