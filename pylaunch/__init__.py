@@ -78,8 +78,8 @@ else:
         if name in _LAZY:
             globals()[name] = getattr(importlib.import_module(f"pylaunch.{_LAZY[name]}"), name)
             return globals()[name]
-        if name == "blaslt":
-            return importlib.import_module("pylaunch.blaslt")
+        if name in ("blaslt", "triton"):
+            return importlib.import_module(f"pylaunch.{name}")
         raise AttributeError(f"module 'pylaunch' has no attribute {name!r}")
 
     def __dir__():

@@ -100,12 +100,15 @@ def claiming(entries: dict[Hashable, Any], key: Hashable) -> Iterator[bool]:
     mine, name = _Claim(), (id(entries), key)
     try:
         while (current := _claims.setdefault(name, mine)) is not mine and _wait(current):
-            pass
+            if _claims.get(name) is current:  # its thread was interrupted while it gave it up
+                _claims.pop(name, None)
         yield current is mine
     finally:
-        if _claims.get(name) is mine:
-            del _claims[name]
-        mine.lock.release()
+        try:
+            if _claims.get(name) is mine:
+                del _claims[name]
+        finally:
+            mine.lock.release()
 
 
 def _check(name: str, launch: object, device: _core.Device) -> _core.Launch:

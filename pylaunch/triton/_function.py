@@ -157,8 +157,8 @@ def _put_in_front(original: Any) -> Any:
     # What the original has compiled may be tied to Triton's launcher.
     kernel.device_caches = collections.defaultdict(kernel.create_binder)
     kernel._front = _Front(kernel, kind.run)
-    if "run" in vars(original):
-        kernel.run = original.run
+    if "run" in vars(original) or kind.__getitem__ is not KernelInterface.__getitem__:
+        kernel.__getitem__ = functools.partial(kind.__getitem__, kernel)
     else:
         kernel.__getitem__ = kernel._front.dispatcher.with_grid
     return kernel

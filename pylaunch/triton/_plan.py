@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from triton._utils import type_canonicalisation_dict
 from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
 from triton.tools.tensor_descriptor import TensorDescriptor
 
@@ -80,6 +81,14 @@ def as_pointer(value: Any) -> object:
         return value
     memory = _Memory(value)
     return memory if memory.address else None
+
+
+def _check_fp8(name: str, array: object) -> None:
+    """Triton remembers a dtype by its hash alone, and most of NumPy's one-byte floats have the same."""
+    if isinstance(array, _core.DeviceBuffer) and array.dtype.kind == "V":
+        element = type_canonicalisation_dict.get(array.dtype.name)
+        if element is None or not re.search(rf"{element}\b", name):
+            raise TypeError(f"Triton took a buffer of {array.dtype} for {name}: pass a view of it as uint8")
 
 
 def _scalar(name: str, source: int) -> Step:
@@ -171,6 +180,7 @@ class Signature:
         ]
         self._pointers = [i for i, part in enumerate(self._parts) if isinstance(part, str) and part[0] == "*"]
         self._descriptors = {i: part for i, part in enumerate(self._parts) if isinstance(part, _Descriptor)}
+        self._fp8 = {i: name for i, name in enumerate(_leaves(self._types, self._types)) if "fp8" in name}
         self.arity = len(self._parts) + sum(part.width - 1 for part in self._descriptors.values())
 
     def _flat(self, values: Sequence[Any]) -> list[Any]:
@@ -181,6 +191,8 @@ class Signature:
     def flatten(self, values: Sequence[Any]) -> tuple[list[Any], tuple[Flags, ...]]:
         """The arguments for the plan, and the flags that choose the plan."""
         arguments = self._flat(values)
+        for index, name in self._fp8.items():
+            _check_fp8(name, arguments[index].base if index in self._descriptors else arguments[index])
         for index in self._pointers:
             arguments[index] = as_pointer(arguments[index])
         variant: tuple[Flags, ...] = ()

@@ -14,6 +14,7 @@ _OLDEST, _NEWEST = (3, 6), (3, 9)
 
 # Forks and development builds carry a release's number, but may not have its interface.
 _NEEDED = {
+    "triton._utils": ("type_canonicalisation_dict",),
     "triton.backends.nvidia.driver": ("CudaDriver", "CudaUtils", "TMA_DTYPE_DEVICE_TO_HOST"),
     "triton.compiler": ("CompiledKernel.run",),
     "triton.knobs": (

@@ -24,6 +24,7 @@ import triton.language as tl  # noqa: E402
 import triton_kernels as kernels  # noqa: E402
 from triton import knobs  # noqa: E402
 from triton.backends.nvidia.driver import CudaDriver, CudaLauncher, CudaUtils  # noqa: E402
+from triton.runtime import _allocation  # noqa: E402
 from triton.tools.tensor_descriptor import TensorDescriptor  # noqa: E402
 
 if os.environ.get("LD_LIBRARY_PATH", "").startswith(str(library_path().parent)):
@@ -48,6 +49,14 @@ def mixed(out, nested, fixed: tl.int32, SHAPE: tl.constexpr, optional=None):
     tl.store(out, nested[0] + tl.load(nested[1][0]) + nested[1][1] + fixed + SHAPE[1])
 
 
+def untouched(x):
+    pass
+
+
+def gathering(out, *rest):
+    tl.store(out, len(rest))
+
+
 class StockDriver(CudaDriver):
     """Triton's own launcher, on the first device and without PyTorch."""
 
@@ -70,7 +79,7 @@ def x():
 
 @pytest.fixture
 def agree(fake):
-    def check(function, *calls, fallbacks=0, **options):
+    def check(function, *calls, fallbacks=0, jit=triton.jit, **options):
         """Each call of a kernel must reach the driver as it does under Triton's own launcher."""
 
         def launches(kernel):
@@ -81,11 +90,11 @@ def agree(fake):
 
         fake.call("cuCtxSetCurrent", fake.primary_context())
         triton.runtime.driver.set_active(StockDriver())
-        stock = triton.jit(function, **options)
+        stock = jit(function, **options)
         expected = launches(stock)
         assert expected
         fast = pl.triton.jit(stock)
-        assert launches(triton.jit(function, **options)) == expected
+        assert launches(jit(function, **options)) == expected
         assert launches(fast) == expected
         before = launch_counts(fast)
         assert launches(fast) == expected
@@ -186,6 +195,21 @@ def test_scratch_memory(agree, x):
     assert asked == [(8 * 256, 128, pl.current_stream().handle)] * 4
 
 
+def test_profile_scratch_memory(fake, x):
+    kernel = pl.triton.jit(untouched)
+    compiled = kernel.warmup(x, grid=None)
+    compiled.metadata = compiled.metadata._replace(profile_scratch_size=64)
+    asked, scratch = [], pl.DeviceBuffer(256)
+    if hasattr(_allocation, "has_profile_allocator"):  # then the driver provides it by default
+        kernel[(3,)](x)
+        assert fake.read(struct.unpack("3Q", fake.launches[-1].params)[2], 192) == bytes(192)
+    _allocation.set_profile_allocator(lambda size, alignment, stream: asked.append(size) or scratch)
+    for blocks in (3, 4):
+        kernel[(blocks,)](x)
+        assert fake.launches[-1].params == struct.pack("3Q", x.ptr, 0, scratch.ptr)
+    assert asked == [192, 256]
+
+
 class Foreign:
     """All that Triton asks of an array."""
 
@@ -202,6 +226,45 @@ def test_what_only_triton_understands_is_counted(agree, x):
         lambda kernel: kernel[(1,)](x, x, x, 16, extern_libs={}),
         fallbacks=4,
     )
+
+
+def test_dtypes_whose_hashes_collide_are_not_mistaken(x):
+    kernel = pl.triton.jit(untouched)
+    for dtype, name in [("float8_e4m3fn", "*fp8e4nv"), ("float8_e5m2", "*fp8e5"), ("bfloat16", "*bf16")]:
+        assert kernel[(1,)](x.view(dtype)).src.signature["x"] == name
+    with pytest.raises((TypeError, KeyError), match="float8_e8m0fnu"):
+        kernel[(1,)](x.view("float8_e8m0fnu"))
+
+
+@pytest.mark.skipif(triton.__version__ < "3.9", reason="kernels take *args from Triton 3.9")
+def test_a_kernel_that_gathers_arguments(agree, x):
+    agree(gathering, lambda kernel: kernel[(1,)](x), lambda kernel: kernel[(1,)](x, 2, x), fallbacks=2)
+
+
+@pytest.mark.parametrize("form", ["tiled", "padded fp4", "im2col"])
+def test_gluon_descriptors(agree, fake, form):
+    from triton.experimental import gluon
+    from triton.experimental.gluon.language import NVMMASharedLayout
+    from triton.experimental.gluon.nvidia import hopper
+
+    fake.settings.capability = 100
+    pl.triton.install()
+    layout = NVMMASharedLayout(128, 8, rank=2, fp4_padded=form == "padded fp4")
+    x = pl.empty(1 << 20, "uint8")
+    if form != "im2col":
+        tiles = hopper.TensorDescriptor(x, [2048, 256], [512, 1], [16, 128], layout)
+    elif hasattr(hopper, "TensorDescriptorIm2Col"):
+        box = {
+            "pixel_box_lower_corner": [-1, 0],
+            "pixel_box_upper_corner": [0, -2],
+            "element_strides": [1, 2, 1, 1],
+        }
+        tiles = hopper.TensorDescriptorIm2Col(
+            x, [4, 32, 64, 128], [1 << 18, 1 << 13, 128, 1], [16, 128], layout, **box
+        )
+    else:
+        pytest.skip("this Triton has no im2col")
+    agree(untouched, lambda kernel: kernel[(1,)](tiles), fallbacks=1, jit=gluon.jit)
 
 
 def test_constants_mean_what_they_do_to_triton(x):
