@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pylaunch import _host_compiler, _probe
-from pylaunch._artifact import INCLUDE_DIR, Artifact, CompiledKernel, Request
+from pylaunch._artifact import IMPLICIT_HEADERS, IMPLICIT_NAME, INCLUDE_DIR, Artifact, CompiledKernel, Request
 from pylaunch._diagnostics import compile_error
 from pylaunch._errors import CompileError, UnsupportedError
 from pylaunch._host_object import HostObject, Symbol
@@ -37,9 +37,8 @@ _REFUSED_WORDS = {
 _REFUSED_HEADER = re.compile(
     r"fatal error: '?((?:cuda|cub|cute|cutlass|thrust|nv)/[\w./]+|cu(?:rand|da_)[\w.]+)"
 )
-_NVCC_NAME = r"u?int(?:\d+|ptr)_t|INFINITY|NAN|M_[A-Z0-9_]+|(?:FLT|DBL|U?INT)_(?:MIN|MAX|EPSILON)"
-_NVCC_ONLY = re.compile(
-    rf"error: '({_NVCC_NAME})' (?:was|has|does) not|(?:identifier|type name) '({_NVCC_NAME})'"
+_IMPLICIT_NAME_MISSING = re.compile(
+    rf"error: '(?:{IMPLICIT_NAME})' (?:was|has|does) not|(?:identifier|type name) '(?:{IMPLICIT_NAME})'"
 )
 _GRID_SYNC = "pl_host_grid_sync"
 # Thread-local variables that are not __shared__: ours, and the compiler's guards.
@@ -53,13 +52,9 @@ def build(request: Request) -> Artifact:
         try:
             return _Build(request, Path(folder)).run()
         except CompileError as error:
-            if not (missing := _NVCC_ONLY.search(error.log)):
+            if not _IMPLICIT_NAME_MISSING.search(error.log):
                 raise
-        # nvcc includes these by itself. They come only second, since NVRTC's users define such names.
-        headers = tuple(f"--pre-include={name}.h" for name in ("stdint", "limits", "float", "math"))
-        artifact = _Build(request._replace(options=headers + request.options), Path(folder)).run()
-        warning = f"warning: under NVRTC, {missing[1] or missing[2]} needs its header to be included\n"
-        return artifact._replace(log=warning + artifact.log)
+        return _Build(request._replace(options=IMPLICIT_HEADERS + request.options), Path(folder)).run()
 
 
 class _Build:

@@ -149,10 +149,9 @@ def test_the_toolkits_other_headers_have_stand_ins(each_cxx):
     )
 
 
-def test_names_that_only_nvcc_predefines_work_with_a_warning(each_cxx):
+def test_names_that_only_nvcc_predefines_work(each_cxx):
     module = compile_kernel("uint32_t one = INFINITY > FLT_MAX; *out = one;")
     assert first_result(module) == 1
-    assert "under NVRTC, uint32_t needs its header" in module.log
 
 
 def test_options_are_nvrtcs():
