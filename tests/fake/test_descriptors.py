@@ -1,6 +1,5 @@
 """What the driver sees of TMA descriptors."""
 
-import gc
 import struct
 
 import pytest
@@ -77,12 +76,11 @@ def test_a_busy_stream_takes_many_descriptors_without_waiting_or_allocating(fake
 
 
 def test_slots_go_with_their_stream(fake):
-    launch = by_pointer()
+    launch, x, out = by_pointer(), pl.empty(64), pl.DeviceBuffer(128)
     for _ in range(300):
         with pl.Stream() as stream:
-            launch(pl.DeviceBuffer(128), 0, pl.empty(64))
+            launch(out, 0, x)
             stream.synchronize()
         del stream
         pl.Device().synchronize()
-    gc.collect()
     assert len({address_in(each) for each in fake.launches}) < 50
