@@ -36,7 +36,11 @@ static void in_child(void) {
       continue;
     }
     // A stream's lock can be held for as long as its queue is full, by a thread that the child lacks.
-    PL_LIST_EACH(link, &device->streams) pl_mutex_init(&PL_CONTAINER(link, pl_stream, link)->lock);
+    PL_LIST_EACH(link, &device->streams) {
+      pl_stream *stream = PL_CONTAINER(link, pl_stream, link);
+      pl_mutex_init(&stream->lock);
+      pl_store(stream->slots, NULL);  // that thread may have been changing them too
+    }
   }
 }
 

@@ -26,6 +26,15 @@ static set sets[SETS];
 static entry entries[SETS][WAYS];
 static _Atomic uint64_t bypassed;
 
+// By words, as the key was just written: memcmp's wider loads would wait for those stores to finish.
+static bool is_same(const pl_tensor_map *a, const pl_tensor_map *b) {
+  uint64_t difference = 0;
+#pragma GCC unroll 32
+  for (size_t offset = 0; offset < sizeof *a; offset += sizeof(uint64_t))
+    difference |= pl_word_at(a, offset) ^ pl_word_at(b, offset);
+  return !difference;
+}
+
 static void count(_Atomic uint64_t *counter) { pl_store(*counter, pl_load(*counter) + 1); }
 
 static pl_status encode(pl_device *device, const pl_tensor_map *map, void *target) {
@@ -40,7 +49,7 @@ static pl_status find_or_insert(set *set, entry *ways, uint32_t tag, pl_device *
                                 const pl_tensor_map *map, void *target) {
   for (int way = 0; way < WAYS; way++) {
     const entry *found = &ways[way];
-    if (set->tags[way] == tag && found->device == device && memcmp(&found->map, map, sizeof *map) == 0) {
+    if (set->tags[way] == tag && found->device == device && is_same(&found->map, map)) {
       memcpy(target, found->encoded, PL_TENSOR_MAP_BYTES);
       count(&set->hits);
       return PL_OK;

@@ -75,15 +75,19 @@ typedef struct {
 } pl_tensor_type_info;
 extern const pl_tensor_type_info pl_tensor_types[PL_TENSOR_TYPE_COUNT];
 
+static inline uint64_t pl_word_at(const void *bytes, size_t offset) {
+  uint64_t word;
+  __builtin_memcpy(&word, (const char *)bytes + offset, sizeof word);
+  return word;
+}
+
 // For keys of a fixed multiple of 8 bytes. The products do not depend on each other, unlike a chain of mixes.
 static inline uint64_t pl_hash_bytes(const void *key, size_t size) {
   uint64_t sum = 0, factor = 1;
 #pragma GCC unroll 32
   for (size_t offset = 0; offset < size; offset += sizeof(uint64_t)) {
-    uint64_t word;
-    __builtin_memcpy(&word, (const char *)key + offset, sizeof word);
     factor *= 0xd1342543de82ef95u;
-    sum += word * factor;
+    sum += pl_word_at(key, offset) * factor;
   }
   return pl_hash_mix(sum >> 32, sum);
 }

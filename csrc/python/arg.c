@@ -49,7 +49,7 @@ static PyType_Slot slots[] = {
 static PyType_Spec spec = {
     .name = "pylaunch.Arg",
     .basicsize = sizeof(py_arg),
-    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE,
+    .flags = PY_FINAL_TYPE,
     .slots = slots,
 };
 

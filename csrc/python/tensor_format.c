@@ -54,28 +54,32 @@ int py_tensor_read_integers(PyObject *sequence, const char *what, int count, int
   return done == length ? length : -1;
 }
 
-static PyObject *spell(PyObject *value) {
-  if (PyUnicode_Check(value)) return PyUnicode_FromFormat("'%U'", value);
-  if (!PyIndex_Check(value)) return PyObject_Repr(value);
-  int64_t bytes;
-  if (py_read_integer(value, "an option", INT64_MIN, INT64_MAX, &bytes) < 0) return NULL;
-  return bytes ? PyUnicode_FromFormat("%lld", (long long)bytes) : PyUnicode_FromString("None");
+// Whether `value` is what Python writes as `text`. 0 counts as None.
+static int matches(PyObject *value, const char *text) {
+  if (value == Py_None) return strcmp(text, "None") == 0;
+  if (PyUnicode_Check(value)) {
+    Py_ssize_t length;
+    const char *word = PyUnicode_AsUTF8AndSize(value, &length);
+    if (!word) return -1;
+    return text[0] == '\'' && strlen(text) == (size_t)length + 2 && memcmp(text + 1, word, length) == 0;
+  }
+  if (text[0] == '\'' || !PyIndex_Check(value)) return 0;
+  int64_t number;
+  if (py_read_integer(value, "an option", INT64_MIN, INT64_MAX, &number) < 0) return -1;
+  return number == strtol(text, NULL, 10);
 }
 
 // Leaves `*result` alone if the option was not passed.
 static int read_choice(PyObject *value, const choice *choice, uint8_t *result) {
   if (!value) return 0;
-  PyObject *text = spell(value);
-  if (!text) return -1;
-  uint8_t index = 0;
-  while (choice->values[index] && PyUnicode_CompareWithASCIIString(text, choice->values[index]) != 0) index++;
-  Py_DECREF(text);
-  if (!choice->values[index]) {
-    PyErr_Format(PyExc_ValueError, "%s must be %s, not %R", choice->name, choice->expected, value);
-    return -1;
+  for (uint8_t index = 0; choice->values[index]; index++) {
+    int found = matches(value, choice->values[index]);
+    if (!found) continue;
+    *result = index;
+    return found < 0 ? -1 : 0;
   }
-  *result = index;
-  return 0;
+  PyErr_Format(PyExc_ValueError, "%s must be %s, not %R", choice->name, choice->expected, value);
+  return -1;
 }
 
 // The driver's type for elements of `dtype`, or -1. Those that it does not know move as unsigned integers.

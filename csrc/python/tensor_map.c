@@ -1,4 +1,5 @@
 // TensorMap: an encoded descriptor and the array behind it.
+#include "python/buffer.h"
 #include "python/tensor_format.h"
 #include "python/tensor_spec.h"
 
@@ -18,11 +19,9 @@ PyTypeObject *py_tensor_map_type;
 // Holds the array in a form that its owner cannot close, and finds its device.
 static int keep_array(py_tensor_map *self, PyObject *array) {
   self->array = py_buffer_from(array);
-  PyObject *device = self->array ? PyObject_GetAttrString(self->array, "device") : NULL;
-  self->device = device ? py_device_from(device) : NULL;
-  Py_XDECREF(device);
-  if (!self->device) return -1;
-  if (!self->device->is_host || Py_IS_TYPE(array, Py_TYPE(self->array))) return 0;
+  if (!self->array) return -1;
+  self->device = ((py_buffer *)self->array)->device;
+  if (!self->device->is_host || Py_IS_TYPE(array, py_buffer_type)) return 0;
   // A CPU array belongs to no device. It is for the current one, which may be unable to reach it.
   Py_SETREF(self->array, Py_NewRef(array));
   self->device = py_device_from(NULL);
@@ -56,18 +55,21 @@ static PyObject *create(PyObject *array, pl_tensor_format *format, const py_tens
   return (PyObject *)self;
 }
 
-static PyObject *tensor_map_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-  static char *names[] = {"array", "box", PY_TENSOR_OPTION_NAMES, NULL};
-  PyObject *array, *box;
-  py_tensor_options options = {0};
-  if (!PyArg_ParseTupleAndKeywords(args, keywords, "OO|" PY_TENSOR_OPTION_CODES ":TensorMap", names, &array,
-                                   &box, PY_TENSOR_OPTION_TARGETS(options)))
-    return NULL;
+// Programs make descriptors between launches, so this avoids the slower parsing of a keyword dict.
+static PyObject *construct(PyObject *type, PyObject *const *args, size_t count, PyObject *keywords) {
+  static const py_signature signature = {"TensorMap", 2, 2, {"array", "box", PY_TENSOR_OPTION_NAMES}};
+  PyObject *values[PL_COUNT(signature.names)] = {0};
+  if (py_parse(&signature, args, PyVectorcall_NARGS(count), keywords, values) < 0) return NULL;
   pl_tensor_format format = {0};
-  int rank = py_tensor_read_integers(box, "box", 0, format.box);
+  int rank = py_tensor_read_integers(values[1], "box", 0, format.box);
   if (rank < 0) return NULL;
   format.rank = (uint8_t)rank;
-  return create(array, &format, &options);
+  py_tensor_options options = {values[2], values[3], values[4], values[5], values[6], values[7]};
+  return create(values[0], &format, &options);
+}
+
+static PyObject *tensor_map_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+  return PyVectorcall_Call((PyObject *)type, args, keywords);
 }
 
 static PyObject *tensor_map_im2col(PyObject *type, PyObject *args, PyObject *keywords) {
@@ -162,7 +164,7 @@ static PyObject *tensor_map_repr(py_tensor_map *self) {
 }
 
 static PyMethodDef methods[] = {
-    {"im2col", (PyCFunction)(void (*)(void))tensor_map_im2col, METH_VARARGS | METH_KEYWORDS | METH_CLASS,
+    {"im2col", PY_FUNCTION(tensor_map_im2col), METH_VARARGS | METH_KEYWORDS | METH_CLASS,
      "im2col($type, array, lower, upper, channels, pixels, " PY_TENSOR_OPTION_SIGNATURE ")\n--\n\n"
      "A descriptor that loads `pixels` by `channels` elements of a channels-last array, for a convolution."},
     {"__bytes__", (PyCFunction)tensor_map_bytes, METH_NOARGS,
@@ -192,7 +194,7 @@ static PyType_Slot slots[] = {
 static PyType_Spec spec = {
     .name = "pylaunch.TensorMap",
     .basicsize = sizeof(py_tensor_map),
-    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE | Py_TPFLAGS_HAVE_GC,
+    .flags = PY_FINAL_TYPE | Py_TPFLAGS_HAVE_GC,
     .slots = slots,
 };
 
@@ -228,5 +230,6 @@ int py_tensor_map_add(PyObject *module) {
       PyModule_AddFunctions(module, functions) < 0 || py_add_type(module, &spec, &py_tensor_map_type) < 0 ||
       py_arg_add(module) < 0)
     return -1;
+  py_tensor_map_type->tp_vectorcall = construct;
   return py_tensor_spec_add(module);
 }

@@ -173,8 +173,7 @@ static PyMemberDef members[] = {
 };
 
 static PyMethodDef methods[] = {
-    {"from_metadata", (PyCFunction)(void (*)(void))py_tensor_spec_from_metadata,
-     METH_VARARGS | METH_KEYWORDS | METH_CLASS,
+    {"from_metadata", PY_FUNCTION(py_tensor_spec_from_metadata), METH_VARARGS | METH_KEYWORDS | METH_CLASS,
      "from_metadata($type, mapping, folded_args=())\n--\n\nReads a compiler's metadata, from a mapping or "
      "from attributes."},
     {"to_metadata", py_tensor_spec_to_metadata, METH_NOARGS,
@@ -200,7 +199,7 @@ static PyType_Slot slots[] = {
 static PyType_Spec spec = {
     .name = "pylaunch.TensorMapSpec",
     .basicsize = sizeof(py_tensor_spec),
-    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE,
+    .flags = PY_FINAL_TYPE,
     .slots = slots,
 };
 
