@@ -184,9 +184,10 @@ def driver(pl_device):
 
 
 @pytest.mark.pl_gpu(min_cc=(9, 0))
-def test_the_driver_agrees_on_100_000_cases(pl_device, driver):
-    rng, base, accepted, disagreements = random.Random(0), pl.DeviceBuffer(4096), 0, []
-    for _ in range(100_000):
+@pytest.mark.parametrize("seed", range(5))
+def test_the_driver_agrees_on_100_000_cases(pl_device, driver, seed):
+    rng, base, accepted, disagreements = random.Random(seed), pl.DeviceBuffer(4096), 0, []
+    for _ in range(20_000):
         case = random_case(rng)
         ours, theirs = our_encoding(base, case), drivers_encoding(driver, base, case)
         accepted += bool(theirs)
@@ -194,7 +195,7 @@ def test_the_driver_agrees_on_100_000_cases(pl_device, driver):
         if bool(ours) != bool(theirs) or (ours != theirs and pl_device.compute_capability < (10, 0)):
             disagreements.append((case, ours and ours.hex(), theirs and theirs.hex()))
     assert not disagreements, f"{len(disagreements)} differ, such as {disagreements[:5]}"
-    assert 20_000 < accepted < 80_000
+    assert 4000 < accepted < 16_000
 
 
 @pytest.mark.pl_gpu(min_cc=(9, 0))

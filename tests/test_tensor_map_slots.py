@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import resource
 import threading
 
 import numpy as np
@@ -122,28 +121,3 @@ def test_inside_a_torch_graph(pl_device):
         gc.collect()
         graph.replay()
         assert out.tolist() == [1, 2, 3, 4]
-
-
-def test_distinct_descriptors_use_bounded_memory(pl_device, pl_stream):
-    # A tenth on the host, where the suite also runs under sanitizers.
-    count = 100_000 if pl_device.kind == "host" else 1_000_000
-    spec = pl.TensorMapSpec((4,), address=pl.Arg(0), shape=(pl.Arg(1),))
-    source = """
-    #include <pylaunch/tma.cuh>
-    extern "C" __global__ void keep(const int *, int, pylaunch::TensorMap *out,
-                                    const pylaunch::TensorMap *map) {
-        *out = *map;
-    }"""
-    launch = pl.compile(source).kernel("keep", tensor_maps={3: spec}).configure(grid=1, block=1)
-    x, out = pl.empty(count, "int32"), pl.DeviceBuffer(128)
-
-    def usage_after(lengths):
-        for length in lengths:
-            launch(x, length, out)
-        pl_stream.synchronize()
-        with open("/proc/self/statm") as statm:
-            return int(statm.read().split()[1]) * resource.getpagesize()
-
-    warm = usage_after(range(1, count // 5))
-    assert usage_after(range(count // 5, count + 1)) - warm < count * 64
-    assert out.numpy().tobytes() == bytes(pl.TensorMap(x, (4,)))

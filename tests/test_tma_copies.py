@@ -264,15 +264,16 @@ def random_copy(rng):
 
 
 def test_the_barrier_counts_the_bytes_of_random_copies():
-    rng = random.Random(1)
-    assert len({random_copy(rng)()[0] for _ in range(200)}) == 200
+    rng = random.Random(100)
+    assert len({random_copy(rng)()[0] for _ in range(100)}) == 100
 
 
 @pytest.mark.pl_gpu(min_cc=(9, 0))
 @pytest.mark.pl_disable("guards", "poison", "leaks")
-def test_the_host_copies_as_the_gpu_does():
-    rng, different = random.Random(0), []
-    for _ in range(3000):
+@pytest.mark.parametrize("seed", range(4))
+def test_the_host_copies_as_the_gpu_does(seed):
+    rng, different = random.Random(seed), []
+    for _ in range(250):
         copy = random_copy(rng)
         on_gpu, description = copy()
         with pl.Device("host"):

@@ -1,6 +1,8 @@
 """What the driver sees of TMA descriptors."""
 
+import mmap
 import struct
+from pathlib import Path
 
 import pytest
 from tma_support import one_thread
@@ -84,3 +86,28 @@ def test_slots_go_with_their_stream(fake):
         del stream
         pl.Device().synchronize()
     assert len({address_in(each) for each in fake.launches}) < 50
+
+
+def test_a_million_distinct_descriptors_use_bounded_memory(fake):
+    source = """
+    #include <pylaunch/tma.cuh>
+    extern "C" __global__ void k(const int *x, int length, const pylaunch::TensorMap *map) {}
+    """
+    spec = pl.TensorMapSpec((4,), address=pl.Arg(0), shape=(pl.Arg(1),))
+    launch, x = (
+        pl.compile(source).kernel("k", tensor_maps={2: spec}).configure(grid=1, block=1),
+        pl.empty(10**6, "int32"),
+    )
+
+    def usage_after(thousands):
+        for thousand in thousands:
+            fake.clear()
+            for length in range(1000 * thousand + 1, 1000 * thousand + 1001):
+                launch(x, length)
+        resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+        return resident, fake.live()["device_memory"]
+
+    warm, final = usage_after(range(500)), usage_after(range(500, 1000))
+    assert final[1] == warm[1]
+    assert final[0] - warm[0] < 500_000 * 32
+    assert decode_tensor_map(fake.read(address_in(fake.launches[-1]), 128)).sizes == (10**6,)
