@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from pylaunch import _probe
 from pylaunch._artifact import IMPLICIT_HEADERS, IMPLICIT_NAME, INCLUDE_DIR, Artifact, CompiledKernel, Request
+from pylaunch._bom_overlay import marked_files, overlay
 from pylaunch._diagnostics import compile_error
 from pylaunch._errors import CompileError
 from pylaunch._image import inspect_image
@@ -118,9 +119,24 @@ def _compile(request: Request, nvrtc: Nvrtc, required: list[str], optional: list
 
 def _run(request: Request, nvrtc: Nvrtc, expressions: list[str]) -> tuple[Output, tuple[str, ...] | None]:
     """Return NVRTC's output and the headers that it read."""
-    folders = [*request.include_dirs, INCLUDE_DIR, *nvrtc.include_dirs, _STANDARD_HEADERS]
+    marked: set[str] = set()
+    while True:
+        with overlay(marked) as root:
+            output, seen = _run_under(root, request, nvrtc, expressions)
+        headers = tuple(path.removeprefix(root) for path in seen)
+        if output.succeeded or (found := marked_files(headers)) <= marked:
+            break
+        marked |= found
+    # A listing that works has at least the probe's header.
+    is_known = headers and all(map(os.path.isabs, headers))
+    return output._replace(log=output.log.replace(root, "")), headers if is_known else None
+
+
+def _run_under(root: str, request: Request, nvrtc: Nvrtc, expressions: list[str]) -> tuple[Output, list[str]]:
+    own_folders = (root + folder for folder in request.include_dirs)
+    folders = [*own_folders, INCLUDE_DIR, *nvrtc.include_dirs, _STANDARD_HEADERS]
     # NVRTC searches the source's folder, which for a bare name would be the working directory.
-    path = os.path.join(INCLUDE_DIR, request.filename)
+    path = root + os.path.join(INCLUDE_DIR, request.filename)
     # NVRTC has no -M, but its front end can write a listing of all that it reads.
     with open(os.memfd_create("nvrtc-listing"), "rb") as listing:
         options = [
@@ -133,10 +149,7 @@ def _run(request: Request, nvrtc: Nvrtc, expressions: list[str]) -> tuple[Output
             *request.options,
         ]
         output = nvrtc.compile(_probe.translation_unit(request), path, options, expressions)
-        entered = dict.fromkeys(_FILE_ENTERED.findall(listing.read()))
-    headers = tuple(map(os.fsdecode, entered))
-    # A listing that works has at least the probe's header.
-    return output, headers if headers and all(map(os.path.isabs, headers)) else None
+        return output, [os.fsdecode(path) for path in dict.fromkeys(_FILE_ENTERED.findall(listing.read()))]
 
 
 def _failure(request: Request, nvrtc: Nvrtc, log: str) -> CompileError:

@@ -64,6 +64,42 @@ def test_cudas_headers_and_types_need_no_flags():
     assert types_of(module, "k") == expected.split()
 
 
+@pytest.mark.parametrize(
+    ("header", "statement"),
+    [
+        ("cmath", "constexpr float a[] = {INFINITY, NAN, HUGE_VAL}; x[0] = a[n] + std::sqrt(M_PI)"),
+        ("cfloat", "x[0] = FLT_MAX"),
+        ("cstdint", "x[0] = std::uint8_t(n) + INT64_MIN"),
+        ("cstddef", "x[0] = std::size_t(offsetof(float2, y))"),
+        ("cassert", "assert(x != NULL)"),
+        ("cstring", "std::memset(x, 0, n)"),
+        ("cstdlib", "x[0] = std::abs(n)"),
+        ("cstdio", 'std::printf("%d", n)'),
+    ],
+)
+def test_each_standard_header_stands_alone(header, statement):
+    module = pl.compile(
+        f"#include <{header}>\n__global__ void k(float *x, int n) {{ {statement}; }}", arch="sm_90"
+    )
+    assert (module.kernel_names, module.log) == (("k",), "")
+
+
+def test_headers_may_start_with_a_byte_order_mark(tmp_path):
+    (tmp_path / "sub").mkdir()
+    files = {
+        "k.cu": '\ufeff#include "sub/a.h"\n__global__ void k(Real x) {}',
+        "sub/a.h": '\ufeff#include "../plain.h"\n#include "b.h"\n#warning "seen"',
+        "sub/b.h": "\ufefftypedef Wide Real;",
+        "plain.h": "typedef double Wide;",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    module = pl.compile(tmp_path / "k.cu", arch="sm_90")
+    assert types_of(module, "k") == ["f64"]
+    assert module.log.startswith(f"{tmp_path}/sub/a.h(3)")
+    assert module._artifact.headers[-1] == f"{tmp_path}/sub/b.h"
+
+
 def test_a_users_struct_may_have_a_familiar_name():
     module = pl.compile("struct __half { int a; }; __global__ void k(__half) {}", arch="sm_90")
     assert types_of(module, "k") == ["__half"]
