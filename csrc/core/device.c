@@ -4,6 +4,7 @@
 
 #include "core/batch.h"
 #include "core/capture.h"
+#include "core/errand.h"
 #include "core/holds.h"
 #include "core/pool.h"
 
@@ -75,7 +76,12 @@ static pl_status wait_for_all(pl_stream *current, pl_stream **streams, uint64_t 
     if (pl_load(streams[i]->durable)) PL_TRY(pl_stream_await(streams[i], numbers[i]));
   }
   PL_TRY(pl_stream_await(current, pl_stream_now(current)));
-  PL_TRY(current->device->backend->device_synchronize(current->device));
+  // A borrowed handle may be gone, so work that is left on one can only be awaited with the whole device.
+  bool work_is_left = false;
+  for (size_t i = 0; i < count; i++) work_is_left |= !pl_stream_reached(streams[i], numbers[i]);
+  pl_device *device = current->device;
+  PL_TRY(work_is_left ? pl_errand_run(device->backend->device_synchronize, device)
+                      : device->backend->device_synchronize(device));
   for (size_t i = 0; i < count; i++) pl_stream_complete(streams[i], numbers[i]);
   return PL_OK;
 }

@@ -1,0 +1,10 @@
+// Makes a call that signals cannot interrupt on a thread of its own, so that they can interrupt the caller.
+#ifndef PL_CORE_ERRAND_H
+#define PL_CORE_ERRAND_H
+
+#include "core/status.h"
+
+// Gives the status and the error of `call`. After an interruption the call still runs to its end.
+pl_status pl_errand_run(pl_status (*call)(pl_device *), pl_device *device);
+
+#endif
