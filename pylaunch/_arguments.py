@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from enum import Enum
 from typing import Any
 
@@ -41,7 +41,7 @@ def leaves(values: tuple[Any, ...]) -> Iterator[Any]:
             yield value
 
 
-def outline(value: Any) -> Hashable:
+def outline(value: Any) -> object:
     """What a plan may depend on, in the result of ``with_buffers``: not addresses, contents or floats."""
     if isinstance(value, DeviceBuffer):
         return value.dtype, value.shape, value.strides

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -57,7 +57,7 @@ class _Memory:
 
     lock: threading.RLock = field(default_factory=threading.RLock)
     kernels: dict[Device, Kernel] = field(default_factory=dict)
-    plans: dict[tuple[Device, Hashable], _Plan] = field(default_factory=dict)
+    plans: dict[tuple[Device, object], _Plan] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[type[_Memory], tuple[()]]:
         return _Memory, ()  # a pickled or deeply copied operation starts afresh
@@ -169,7 +169,7 @@ class Operation(ABC):
         key = device, _arguments.outline(args)
         return [(operation, operation._plan_for(key, args)) for operation in operations]
 
-    def _plan_for(self, key: tuple[Device, Hashable], args: Args) -> _Plan:
+    def _plan_for(self, key: tuple[Device, object], args: Args) -> _Plan:
         state = vars(self)  # subclasses may be frozen, and need not call __init__
         memory: _Memory = state.get("_memory") or state.setdefault("_memory", _Memory())
         with memory.lock:

@@ -30,7 +30,11 @@ def fastest(problem: Problem, candidates: list[Algorithm], flush_l2: bool, strea
     """The fastest right one among the candidates and their variations."""
     if not problem.operands["out"].extent:
         return candidates[0]
-    with problem.request.device, resolve_stream(stream) as stream:
+    with problem.request.device as device, resolve_stream(stream) as stream:
+        if stream.device != device:
+            raise ValueError(f"Matmul: stream: it is on {stream.device}, and the plan is for {device}")
+        if stream._capturing:
+            raise ValueError("Matmul: autotune cannot time work on a stream that is being captured")
         race = _Race(Trial(problem.request, stream), flush_l2)
         race.enter(candidates)
         favourite = race.entrants[:1]

@@ -202,7 +202,7 @@ def test_candidates_and_capabilities():
     assert "tile_ids=((64, 64), (128, 128))" in repr(caps)
 
 
-@pytest.mark.parametrize(("shape", "dtype"), [((130, 72, 8), "float16"), ((4, 4, 256), "float32")])
+@pytest.mark.parametrize(("shape", "dtype"), [((130, 8, 8), "float16"), ((4, 4, 128), "float32")])
 def test_autotune_does_not_keep_a_wrong_algorithm(shape, dtype):
     arrays = operands(*shape, dtype)
     plan = Matmul(*arrays)
@@ -212,6 +212,14 @@ def test_autotune_does_not_keep_a_wrong_algorithm(shape, dtype):
     plan.algorithm = plan.algorithms()[WRONG]
     with pytest.raises(pl.Error, match="none of .* gave the right result"):
         plan.autotune(0)
+
+
+def test_autotune_refuses_a_stream_that_it_cannot_time():
+    plan = Matmul(*operands(4, 4, 4))
+    with pytest.raises(ValueError, match="stream: .*cuda:1"):
+        plan.autotune(stream=pl.Stream(1))
+    with pl.Stream().capture(), pytest.raises(ValueError, match="captured"):
+        plan.autotune()
 
 
 def test_a_choice_is_saved_for_one_product_library_and_gpu(library, tmp_path):
