@@ -127,14 +127,20 @@ def _make_request(
     instances = [name.strip() for name in _strings(names, "names")]
     if "" in instances:
         raise ValueError("names has an empty name")
-    absolute = (folder if os.path.isabs(folder) else os.path.join(os.getcwd(), folder) for folder in folders)
     early, late = _split_macros(macros, flags)
-    return Request(text, filename, arch, tuple(flags), early, tuple(absolute), tuple(instances), late)
+    return Request(
+        text, filename, arch, tuple(flags), early, tuple(map(_absolute, folders)), tuple(instances), late
+    )
+
+
+def _absolute(path: str) -> str:
+    # Unlike abspath, this keeps the meaning of ".." after a symbolic link.
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
 
 def _read_source(source: object) -> tuple[str, str]:
     if isinstance(source, os.PathLike):
-        filename = os.path.join(os.getcwd(), os.fsdecode(source))
+        filename = _absolute(os.fsdecode(source))
         with open(filename, encoding="utf-8", errors="replace") as file:
             text = file.read(MAX_SOURCE_LENGTH + 1)
     elif isinstance(source, str):

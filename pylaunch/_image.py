@@ -16,8 +16,8 @@ _HOST_KERNEL_PREFIX = "pl_kernel_"  # as in <pylaunch/host/abi.h>
 _HOST_MACHINES = {"x86_64": 62, "aarch64": 183, "ppc64le": 21}
 _FATBIN_MAGIC = b"\x50\xed\x55\xba"
 _FATBIN_HEADER = struct.Struct("<4xHHQ")
-_FATBIN_ENTRY = struct.Struct("<H2xIQI20xQ")
-_FATBIN_CUBIN = 2
+_FATBIN_ENTRY = struct.Struct("<H2xIQI4xHH12xQ")
+_FATBIN_PTX, _FATBIN_CUBIN = 1, 2
 _FATBIN_COMPRESSED = 0xF000
 _ONLY_ASCII = bytes(range(128)) + b"?" * 128
 _PTX_OF_CUDA_12 = {4: (8, 4), 5: (8, 5), 6: (8, 5), 7: (8, 6), 8: (8, 7), 9: (8, 8)}
@@ -35,6 +35,8 @@ class Image(NamedTuple):
     """The symbols, unless only the driver can tell."""
     variables: list[str] | None = None
     ptx: Ptx | None = None
+    ptx_version: tuple[int, int] = (0, 0)
+    """What the driver must be able to read, where there is nothing but PTX."""
 
 
 def inspect_image(data: bytes, name: str) -> Image:
@@ -51,13 +53,13 @@ def inspect_image(data: bytes, name: str) -> Image:
         raise ImageError(f"cannot load {name}: {error}", str(error)) from None
 
 
-def check_ptx_version(ptx: Ptx, driver_version: int, name: str) -> None:
+def check_ptx_version(version: tuple[int, int], driver_version: int, name: str) -> None:
     """Refuse PTX that a driver, whose version is as ``cuDriverGetVersion`` gives it, cannot read."""
     major, minor = driver_version // 1000, driver_version % 1000 // 10
     newest = (9, minor) if major == 13 else _PTX_OF_CUDA_12.get(minor) if major == 12 else None
-    if newest and ptx.version > newest:
+    if newest and version > newest:
         problem = (
-            f"it is PTX {ptx.version[0]}.{ptx.version[1]}, and this driver, for CUDA {major}.{minor}, reads "
+            f"it is PTX {version[0]}.{version[1]}, and this driver, for CUDA {major}.{minor}, reads "
             f"up to PTX {newest[0]}.{newest[1]}: update the driver, use an older compiler, or load a cubin"
         )
         raise ImageError(f"cannot load {name}: {problem}", problem)
@@ -92,17 +94,19 @@ def _inspect_fatbin(data: bytes) -> Image:
         raise ValueError("it is a fatbin with a damaged header")
     if end > len(data):
         raise ValueError(f"it is a fatbin of {end} bytes, truncated to {len(data)}")
+    ptx_versions = []
     while at < end:
         if at + _FATBIN_ENTRY.size > end:
             raise ValueError(f"it is a fatbin whose entry at byte {at} is truncated")
-        kind, header_size, payload_size, compressed_size, flags = _FATBIN_ENTRY.unpack_from(data, at)
+        kind, header_size, size, compressed_size, minor, major, flags = _FATBIN_ENTRY.unpack_from(data, at)
         start = at + header_size
-        if header_size < _FATBIN_ENTRY.size or start + payload_size > end or compressed_size > payload_size:
+        if header_size < _FATBIN_ENTRY.size or start + size > end or compressed_size > size:
             raise ValueError(f"it is a fatbin whose entry at byte {at} is damaged")
-        at = start + payload_size
+        at = start + size
+        ptx_versions.append((major, minor) if kind == _FATBIN_PTX else (0, 0))
         if kind == _FATBIN_CUBIN and not flags & _FATBIN_COMPRESSED:
             _elf.Elf(data[start:at]).symbols()
-    return Image("fatbin", data)
+    return Image("fatbin", data, ptx_version=min(ptx_versions))
 
 
 def _inspect_text(data: bytes) -> Image:
@@ -123,4 +127,4 @@ def _inspect_text(data: bytes) -> Image:
         )
     if b"\0" in text:
         raise ValueError(f"it is PTX with a NUL at byte {data.index(0)}")
-    return Image("PTX", text, list(ptx.kernels), ptx.variables, ptx)
+    return Image("PTX", text, list(ptx.kernels), ptx.variables, ptx, ptx.version)

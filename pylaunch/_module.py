@@ -226,9 +226,10 @@ def _load(image: Image, name: str, device: _core.Device, opt_level: int | None) 
             else 'which runs PTX, cubins and fatbins: pass device="host"'
         )
         raise UnsupportedError(f"cannot load {name} ({image.kind}) on the {device.kind} device, {advice}")
+    if device.kind != "host":
+        check_ptx_version(image.ptx_version, _core.driver_info()[0], name)
     if image.ptx is None:
         return _core.Code(device, image.data, opt_level)
-    check_ptx_version(image.ptx, _core.driver_info()[0], name)
     try:
         return _core.Code(device, image.data, opt_level)
     except CompileError as error:

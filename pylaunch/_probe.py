@@ -23,9 +23,9 @@ def probe_variable(index: int, kernel_address: str) -> str:
 def translation_unit(request: Request) -> str:
     """Return the text that a compiler gets: the probes' header, the late macros, and the source."""
     macros = (define.partition("=") for define in request.late_defines)
-    definitions = "".join(f"#define {name} {value if equals else 1}\n" for name, equals, value in macros)
+    definitions = "".join(f"#define {name} {value if equals else 1}\n\n" for name, equals, value in macros)
     filename = re.sub(r'["\\]', r"\\\g<0>", request.filename).replace("\n", "\\n")
-    return f'#include <{HEADER}>\n#line 1 "defines"\n{definitions}\n#line 1 "{filename}"\n{request.source}\n'
+    return f'#include <{HEADER}>\n#line 1 "defines"\n{definitions}#line 1 "{filename}"\n{request.source}\n'
 
 
 def find_probes(symbols: Iterable[str]) -> dict[int, str]:

@@ -81,6 +81,12 @@ def test_ptx_newer_than_the_driver_names_both_versions(fake, driver, newest, new
     assert pl.Module(ptx(version=newest)).kernel_names == ("k",)
 
 
+def test_a_fatbin_with_only_newer_ptx_names_both_versions():
+    entry = struct.pack("<HHIQ8xHH", 1, 0x101, 64, 8, 7, 9).ljust(72, b"\0")
+    with pytest.raises(pl.CompileError, match=r"PTX 9\.7.*PTX 9\.0"):
+        pl.Module(struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(entry)) + entry)
+
+
 def test_a_gpu_refuses_a_shared_library():
     library = pl.compile("", device="host").image
     with pytest.raises(pl.UnsupportedError, match='device="host"'):
