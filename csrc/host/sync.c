@@ -6,9 +6,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "host/backend.h"
-
-enum { SPIN_NS = 50000, SPINS_PER_CLOCK_READ = 16, LOCK_ATTEMPTS = 64, NS_PER_SECOND = 1000000000 };
+enum { SPIN_NS = 50000, SPINS_PER_CLOCK_READ = 16, MOST_SKIPS = 16, LOCK_ATTEMPTS = 64 };
+enum { NS_PER_SECOND = 1000000000 };
 
 pl_mutex pl_host_state_lock;
 
@@ -28,17 +27,30 @@ void pl_host_lock(pl_mutex *mutex) {
   pl_lock_slowly(mutex);
 }
 
-bool pl_host_spin_until(_Atomic uint64_t *value, uint64_t target) {
-  if (pl_load(*value) >= target) return true;
-  if (pl_host.limits.multiprocessors == 1) return false;
+static bool spin(_Atomic uint64_t *value, uint64_t target) {
   uint64_t deadline = pl_now_ns() + SPIN_NS;
   do {
-    for (int spin = 0; spin < SPINS_PER_CLOCK_READ; spin++) {
+    for (int i = 0; i < SPINS_PER_CLOCK_READ; i++) {
       relax();
       if (pl_load(*value) >= target) return true;
     }
   } while (pl_now_ns() < deadline);
   return false;
+}
+
+// On a crowded machine a spinner keeps the thread that it waits for off the processor. So a thread whose
+// spins keep failing skips more and more of them.
+bool pl_host_spin_until(_Atomic uint64_t *value, uint64_t target) {
+  static _Thread_local unsigned failures, skips;
+  if (pl_load(*value) >= target) return true;
+  if (skips) {
+    skips--;
+    return false;
+  }
+  bool reached = spin(value, target);
+  failures = reached ? 0 : failures + (failures < 2 * MOST_SKIPS);
+  skips = failures / 2;
+  return reached;
 }
 
 void pl_host_counter_increment(pl_host_counter *counter) {
