@@ -30,13 +30,13 @@ typedef struct {
 static pl_list captures = {&captures, &captures};
 static uint64_t last_id;
 
-// Makes `added` the stream's latest node, and brings the stream into the capture.
-static pl_status append(capture *self, pl_native_stream *stream, node added) {
+// Makes `added` the stream's latest node, and brings the stream into the capture. False without memory.
+static bool append(capture *self, pl_native_stream *stream, node added) {
   pl_native_graph *graph = self->graph;
   if (graph->count == graph->capacity) {
     size_t capacity = 2 * graph->capacity + 16;
     node *nodes = realloc(graph->nodes, capacity * sizeof *nodes);
-    if (!nodes) return pl_fail_malloc();
+    if (!nodes) return false;
     graph->nodes = nodes;
     graph->capacity = capacity;
   }
@@ -49,17 +49,19 @@ static pl_status append(capture *self, pl_native_stream *stream, node added) {
   }
   stream->capture_position = graph->count;
   graph->nodes[graph->count++] = added;
-  return PL_OK;
+  return true;
 }
 
 pl_status pl_host_submit(pl_native_stream *stream, pl_host_task *task) {
   if (PL_LIKELY(!pl_load(stream->capture))) return pl_host_stream_enqueue(stream, task);
   pl_host_lock(&pl_host_state_lock);
   capture *self = pl_load(stream->capture);  // another thread may have ended it
-  pl_status status = self ? append(self, stream, (node){.task = task}) : PL_OK;
+  bool captured = self && append(self, stream, (node){.task = task});
   pl_unlock(&pl_host_state_lock);
-  if (status) free(task);
-  return self ? status : pl_host_stream_enqueue(stream, task);
+  if (captured) return PL_OK;
+  if (!self) return pl_host_stream_enqueue(stream, task);
+  free(task);
+  return pl_fail_malloc();
 }
 
 pl_host_capture_point pl_host_capture_mark(pl_native_stream *stream) {
@@ -79,36 +81,31 @@ pl_status pl_host_capture_wait(pl_native_stream *stream, pl_host_capture_point p
   }
   PL_LIST_EACH(link, &captures) {
     capture *self = PL_CONTAINER(link, capture, link);
-    if (self->id == point.capture_id) return append(self, stream, (node){.awaited = point.position});
+    if (self->id != point.capture_id) continue;
+    return append(self, stream, (node){.awaited = point.position}) ? PL_OK : pl_fail_malloc();
   }
   return pl_fail_device(907, "CUDA_ERROR_CAPTURED_EVENT", false,
                         "the event was recorded in a capture that has ended");
 }
 
-static pl_status open_capture(capture *self, pl_native_stream *stream) {
+static pl_status open_capture(pl_native_stream *stream) {
   if (pl_load(stream->capture)) return pl_fail(PL_INVALID, "the stream is already being captured");
-  PL_TRY(append(self, stream, (node){0}));
-  self->id = ++last_id;
+  capture *self = malloc(sizeof *self);
+  pl_native_graph *graph = calloc(1, sizeof *graph);
+  if (self) *self = (capture){.id = ++last_id, .graph = graph};
+  if (!self || !graph || !append(self, stream, (node){0})) {
+    free(graph);
+    free(self);
+    return pl_fail_malloc();
+  }
   pl_list_append(&captures, &self->link);
   return PL_OK;
 }
 
 pl_status pl_host_capture_begin(pl_device *device, pl_native_stream *stream) {
-  capture *self = calloc(1, sizeof *self);
-  pl_native_graph *graph = calloc(1, sizeof *graph);
-  pl_status status = PL_NO_MEMORY;
-  if (self && graph) {
-    self->graph = graph;
-    pl_host_lock(&pl_host_state_lock);
-    status = open_capture(self, stream);
-    pl_unlock(&pl_host_state_lock);
-  } else {
-    pl_fail_malloc();
-  }
-  if (status) {
-    free(graph);
-    free(self);
-  }
+  pl_host_lock(&pl_host_state_lock);
+  pl_status status = open_capture(stream);
+  pl_unlock(&pl_host_state_lock);
   return status;
 }
 
