@@ -91,7 +91,8 @@ static PL_COLD pl_status fail_out_of_memory(pl_pool *pool, size_t requested, siz
       PL_NO_MEMORY,
       "cannot allocate %zu bytes on %s: %zu bytes of this pool are in use, and the limit is %zu (%s)",
       requested, pool->device->label, in_use, by_limit ? pool->max_size : pool->device->limits.memory,
-      by_limit ? "its max_size" : "the device's memory, shared with everything else on it");
+      by_limit ? "its max_size, against which each request is rounded up to 256"
+               : "the device's memory, shared with everything else on it");
 }
 
 // The block's size already counts as allocated.
