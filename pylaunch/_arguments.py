@@ -47,7 +47,8 @@ def outline(value: Any) -> object:
         return value.dtype, value.shape, value.strides
     if isinstance(value, tuple):
         return tuple(map(outline, value))
-    return type(value), value if isinstance(value, _BY_VALUE) else None
+    kept: Any = value if isinstance(value, _BY_VALUE) else None
+    return type(value), kept
 
 
 def is_plain(value: object) -> bool:

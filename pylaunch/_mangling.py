@@ -106,11 +106,7 @@ def name_kernels(symbols: list[str]) -> dict[str, str]:
 
 def name_variables(symbols: list[str]) -> dict[str, str]:
     """Return the symbols by name, leaving out those of compilers, NVIDIA's libraries and pylaunch."""
-    return {
-        demangle(symbol).qualified: symbol
-        for symbol in symbols
-        if not _NOT_THE_USERS.match(symbol)
-    }
+    return {demangle(symbol).qualified: symbol for symbol in symbols if not _NOT_THE_USERS.match(symbol)}
 
 
 class _Parser:

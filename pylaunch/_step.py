@@ -52,6 +52,6 @@ class Step(NamedTuple):
     fields: tuple[Step, ...] | None = None
     """One step for each item of a struct that is passed as a tuple."""
     check: Callable[[object], None] | None = None
-    """Raises TypeError for a record or ctypes structure of the right size whose fields are not the struct's."""
+    """Raises TypeError for a record or ctypes structure of the right size but with other fields."""
     spec: TensorMapSpec | None = None
     """Builds the descriptor that this parameter gets."""

@@ -30,7 +30,7 @@ def _cast(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     if dtype.kind in "iub" and values.size:
         least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         with np.errstate(invalid="ignore"):
-            fractional = values[values % 1 != 0] if values.dtype.kind not in "iub" else ()
+            fractional = values[values % 1 != 0] if values.dtype.kind not in "iub" else []
         if len(fractional):
             raise TypeError(f"{fractional[0]} is not an integer, so it cannot become {dtype}")
         for extreme in (int(values.min()), int(values.max())):
