@@ -26,7 +26,7 @@ EXPECTED = {
     "shuffle_wide": lambda t: t ^ 1,
     "shuffle_half": lambda t: t ^ 2,
     "shuffle_in_branches": lambda t: part(t, 32)[7] if t % 2 else -part(t, 32)[4],
-    "ballot": lambda t: warp_mask(t, lambda other: other % 3 == 0),
+    "ballots": lambda t: warp_mask(t, lambda other: other % 3 == 0),
     "votes": lambda t: (6, 3, 4)[t // 32],
     "match_any": lambda t: warp_mask(t, lambda other: other % 5 == t % 5),
     "match_all": lambda t: (0xFF, 0, 0xFF)[t // 32],

@@ -27,7 +27,7 @@ KERNEL(shuffle_in_branches) {
   if (lane % 2) return __shfl_sync(0xaaaaaaaa, t, 7);
   return __shfl_sync(0x55555555, -t, 4);
 }
-KERNEL(ballot) { return __ballot_sync(ALL, t % 3 == 0); }
+KERNEL(ballots) { return __ballot_sync(ALL, t % 3 == 0); }
 KERNEL(votes) {
   return __any_sync(ALL, t == 40) + 2 * __all_sync(ALL, t != 70) + 4 * __uni_sync(ALL, t < 33);
 }

@@ -13,11 +13,12 @@ template <class Body>
   finish_block = nullptr;
   blockIdx.x = block;
   blockDim.x = width;
-  // Only where the usual `blockIdx.x * blockDim.x + threadIdx.x` cannot wrap does the compiler see that
-  // neighbouring threads use neighbouring addresses.
+  // Only where the usual `blockIdx.x * blockDim.x + threadIdx.x` cannot wrap, and is what the loop counts,
+  // does the compiler see that neighbouring threads use neighbouring addresses.
   if (block * width < 0x7fffffffu - 2048) {
-    for (unsigned x = 0; x < width && !finish_block; x++) {
-      threadIdx.x = x;
+    const int first = block * width, end = first + int(width);
+    for (int index = first; index < end && !finish_block; index++) {
+      threadIdx.x = index - first;
       thread();
     }
   } else {
