@@ -148,6 +148,16 @@ def test_a_cycle_through_the_array_is_collected():
     assert gone() is None
 
 
+@pytest.mark.pl_disable("guards", "poison", "leaks", "strict")
+def test_an_array_that_has_moved_is_refused():
+    with pl.Device("host"):
+        x = np.zeros(64, "float32")
+        tensor_map = pl.TensorMap(x, (4,))
+        x.resize(1 << 24, refcheck=False)
+        with pytest.raises(ValueError, match="has moved"):
+            received(one_thread("echo"), after=[tensor_map])
+
+
 def test_a_repeated_launch_encodes_nothing():
     x, out = pl.empty((200, 4), "int32"), pl.DeviceBuffer(128)
     echo = one_thread("echo", tensor_maps={1: pl.TensorMapSpec((3, 4))})

@@ -69,8 +69,8 @@ struct pl_tensor_map {
 
 typedef struct {
   const char *name;
-  uint8_t bits;    // of one element in global memory
   pl_dtype dtype;  // of the arrays that hold it
+  uint8_t bits;    // of one element in global memory
   bool is_float;
 } pl_tensor_type_info;
 extern const pl_tensor_type_info pl_tensor_types[PL_TENSOR_TYPE_COUNT];

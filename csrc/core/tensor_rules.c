@@ -16,22 +16,22 @@ enum {
 #define STRIDE_END (INT64_C(1) << 40)
 
 const pl_tensor_type_info pl_tensor_types[PL_TENSOR_TYPE_COUNT] = {
-    [PL_TENSOR_U8] = {"uint8", 8, PL_U8, false},
-    [PL_TENSOR_U16] = {"uint16", 16, PL_U16, false},
-    [PL_TENSOR_U32] = {"uint32", 32, PL_U32, false},
-    [PL_TENSOR_I32] = {"int32", 32, PL_I32, false},
-    [PL_TENSOR_U64] = {"uint64", 64, PL_U64, false},
-    [PL_TENSOR_I64] = {"int64", 64, PL_I64, false},
-    [PL_TENSOR_F16] = {"float16", 16, PL_F16, true},
-    [PL_TENSOR_F32] = {"float32", 32, PL_F32, true},
-    [PL_TENSOR_F64] = {"float64", 64, PL_F64, true},
-    [PL_TENSOR_BF16] = {"bfloat16", 16, PL_BF16, true},
-    [PL_TENSOR_F32_FTZ] = {"float32_ftz", 32, PL_F32, true},
-    [PL_TENSOR_TF32] = {"tfloat32", 32, PL_F32, true},
-    [PL_TENSOR_TF32_FTZ] = {"tfloat32_ftz", 32, PL_F32, true},
-    [PL_TENSOR_U4] = {"uint4", 4, PL_U8, false},
-    [PL_TENSOR_U4_PADDED] = {"uint4_padded", 4, PL_U8, false},
-    [PL_TENSOR_U6_PADDED] = {"uint6_padded", 6, PL_U8, false},
+    [PL_TENSOR_U8] = {"uint8", PL_U8, 8, false},
+    [PL_TENSOR_U16] = {"uint16", PL_U16, 16, false},
+    [PL_TENSOR_U32] = {"uint32", PL_U32, 32, false},
+    [PL_TENSOR_I32] = {"int32", PL_I32, 32, false},
+    [PL_TENSOR_U64] = {"uint64", PL_U64, 64, false},
+    [PL_TENSOR_I64] = {"int64", PL_I64, 64, false},
+    [PL_TENSOR_F16] = {"float16", PL_F16, 16, true},
+    [PL_TENSOR_F32] = {"float32", PL_F32, 32, true},
+    [PL_TENSOR_F64] = {"float64", PL_F64, 64, true},
+    [PL_TENSOR_BF16] = {"bfloat16", PL_BF16, 16, true},
+    [PL_TENSOR_F32_FTZ] = {"float32_ftz", PL_F32, 32, true},
+    [PL_TENSOR_TF32] = {"tfloat32", PL_F32, 32, true},
+    [PL_TENSOR_TF32_FTZ] = {"tfloat32_ftz", PL_F32, 32, true},
+    [PL_TENSOR_U4] = {"uint4", PL_U8, 4, false},
+    [PL_TENSOR_U4_PADDED] = {"uint4_padded", PL_U8, 4, false},
+    [PL_TENSOR_U6_PADDED] = {"uint6_padded", PL_U8, 6, false},
 };
 
 #define REQUIRE(condition, ...)                                             \
@@ -79,7 +79,7 @@ static pl_status check_column(const pl_tensor_format *format) {
   REQUIRE(format->box[1] >= 1 && format->box[1] <= MAX_PIXELS,
           "pixels %d is not between 1 and 1024: load up to 1024 at a time", format->box[1]);
   // The offsets of one corner share 16 bits.
-  int limit = 1 << (16 / (format->rank - 2) - 1);
+  int limit = format->rank == 3 ? 32768 : format->rank == 4 ? 128 : 16;
   for (int i = 0; i < format->rank - 2; i++)
     for (int upper = 0; upper < 2; upper++) {
       int offset = upper ? format->upper[i] : format->lower[i];

@@ -126,7 +126,11 @@ int py_tensor_map_pack(py_call *call, PyObject *map, void *target, size_t size) 
     return -1;
   }
   py_array array;
-  if (py_call_read_array(call, self->array, 0, &array) < 0) return -1;
+  if (py_tensor_read_array(call, self->array, &array) < 0) return -1;
+  if (PL_UNLIKELY(array.address != self->map.address)) {
+    PyErr_SetString(PyExc_ValueError, "the descriptor's array has moved: make a new TensorMap");
+    return -1;
+  }
   return place(call, self->encoded, target, size);
 }
 

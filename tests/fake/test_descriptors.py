@@ -2,6 +2,8 @@
 
 import mmap
 import struct
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -111,3 +113,62 @@ def test_a_million_distinct_descriptors_use_bounded_memory(fake):
     assert final[1] == warm[1]
     assert final[0] - warm[0] < 500_000 * 32
     assert decode_tensor_map(fake.read(address_in(fake.launches[-1]), 128)).sizes == (10**6,)
+
+
+def test_another_librarys_graph_gets_a_copy_of_its_own(fake):
+    launch, x, out, handle = by_pointer(), pl.empty(3000), pl.DeviceBuffer(128), fake.create_stream()
+    with fake.capture(handle) as graph:
+        launch(out, 0, x, stream=handle)
+        one_thread("echo_pointer")(out, 0, pl.TensorMap(x[:7], (4,)), stream=handle)
+    for length in range(8, 3000):
+        launch(out, 0, x[:length], stream=handle)
+    fake.clear()
+    graph.launch(handle)
+    copies = [decode_tensor_map(fake.read(address_in(each), 128)) for each in fake.launches]
+    assert [each.sizes for each in copies] == [(3000,), (7,)]
+
+
+def test_the_per_thread_stream(fake):
+    x = pl.empty(64)
+    by_pointer()(pl.DeviceBuffer(128), 0, x, stream=2)
+    assert decode_tensor_map(fake.read(address_in(fake.launches[0]), 128)).address == x.ptr
+
+
+def test_a_launch_waits_when_every_slot_is_busy(fake):
+    launch, x, out, stream = by_pointer(), pl.empty(1100), pl.DeviceBuffer(128), pl.Stream()
+    launch(out, 0, x, stream=stream)
+    stream.synchronize()
+
+    def launch_all():
+        for length in range(1, 1100):
+            launch(out, 0, x[:length], stream=stream)
+
+    fake.clear()
+    thread = threading.Thread(target=launch_all)
+    with fake.hold(stream):
+        thread.start()
+        deadline = time.monotonic() + 30
+        while len(fake.launches) < 1024 and time.monotonic() < deadline:
+            thread.join(0.01)
+        thread.join(0.1)
+        assert len({address_in(each) for each in fake.launches}) == len(fake.launches) == 1024
+    thread.join()
+    assert len(fake.launches) == 1099
+
+
+def test_a_refused_launch_leaves_its_upload_safe(fake):
+    source = """
+    #include <pylaunch/tma.cuh>
+    extern "C" __global__ void k(const pylaunch::TensorMap *map, int n) {}
+    """
+    kernel, tensor_map, stream = pl.compile(source).kernel("k"), pl.TensorMap(pl.empty(64), (4,)), pl.Stream()
+    handle = stream.handle
+    with fake.hold(handle):
+        with pytest.raises(TypeError):
+            kernel(tensor_map, 1.5, grid=1, block=1, stream=stream)
+        streams = fake.live()["stream"]
+        del stream
+        kernel(tensor_map, 1, grid=1, block=1)
+        assert fake.live()["stream"] == streams
+    pl.Device().synchronize()
+    assert fake.live()["stream"] == streams - 1
