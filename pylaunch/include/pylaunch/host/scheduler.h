@@ -122,7 +122,7 @@ class Scheduler {
     PL_SET_INDEX(threadIdx, thread.index.x, thread.index.y, thread.index.z);
   }
 
-  static Scheduler *create() {
+  [[gnu::cold]] static Scheduler *create() {
     unsigned count = threads_per_block();
     auto *self = (Scheduler *)__builtin_calloc(1, sizeof(Scheduler) + count * sizeof(Thread));
     if (!self) stop(PL_HOST_NO_MEMORY, "there is no memory for the block's threads");
@@ -204,7 +204,7 @@ class Scheduler {
   }
 
   // The earliest place goes first, so that its lanes can catch up with those at a later one.
-  [[gnu::noinline]] static void release_converged(Warp &warp, Thread *lanes) {
+  [[gnu::cold, gnu::noinline]] static void release_converged(Warp &warp, Thread *lanes) {
     unsigned earliest = ~0u;
     for (unsigned lane : LanesOf{warp.converging})
       if (lanes[lane].operand < earliest) earliest = lanes[lane].operand;
