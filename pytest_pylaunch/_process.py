@@ -84,10 +84,18 @@ class WorkerProcess:
             if tool := config.option.pl_sanitize:
                 command = _sanitizer.command(tool, self.briefing.sanitizer_log) + command
             self._process = subprocess.Popen(
-                command, cwd=config.invocation_params.dir, pass_fds=[theirs.fileno()]
+                command, cwd=config.invocation_params.dir, env=self._environment(), pass_fds=[theirs.fileno()]
             )
         self.pid = self._process.pid  # under the sanitizer, the worker tells its own
         self.send(self.briefing)
+
+    def _environment(self) -> dict[str, str]:
+        """Under pytest-cov the worker measures into a file of its own, which the report takes in."""
+        coverage = sys.modules.get("coverage")
+        if not coverage or not (measuring := coverage.Coverage.current()):
+            return dict(os.environ)
+        data_file = os.path.abspath(measuring.get_option("run:data_file"))
+        return {**os.environ, "COVERAGE_FILE": f"{data_file}.{self.briefing.folder.name}"}
 
     def send(self, message: object) -> None:
         with suppress(ConnectionError):  # the next receive tells

@@ -5,6 +5,7 @@ The worker's reports pass through this process's hooks, so other plugins see an 
 
 from __future__ import annotations
 
+import importlib
 import math
 import re
 import time
@@ -27,8 +28,13 @@ def _key(item: pytest.Item | None) -> str | None:
     return None if item is None else item.stash.get(_settings.COLLECTED_AS, item.nodeid)
 
 
-def _log_warning(item: pytest.Item, warning: Warning, filename: str, line: int) -> None:
-    message = warnings.WarningMessage(warning, type(warning), filename, line)
+def _log_warning(item: pytest.Item, text: str, module: str, name: str, filename: str, line: int) -> None:
+    # pytest-xdist passes a category on by name, so it has to be the real one.
+    try:
+        category = getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError):
+        category, text = Warning, f"{name}: {text}"
+    message = warnings.WarningMessage(text, category, filename, line)
     arguments = {"warning_message": message, "when": "runtest", "nodeid": item.nodeid, "location": None}
     item.ihook.pytest_warning_recorded.call_historic(kwargs=arguments)
 
@@ -66,7 +72,7 @@ class Supervisor:
     def pytest_timeout_set_timer(self) -> bool:
         return True  # pytest-timeout has its timer in the worker
 
-    @pytest.hookimpl(wrapper=True)
+    @pytest.hookimpl(wrapper=True, trylast=True)  # the worker ends before pytest-cov gathers its data
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         try:
             return (yield)
@@ -119,8 +125,8 @@ class Supervisor:
                     if type(report) is pytest.TestReport:  # not a subtest's
                         reports.append(report)
                     item.ihook.pytest_runtest_logreport(report=report)
-                case "warning", text, category_name, filename, line:
-                    _log_warning(item, type(category_name, (Warning,), {})(text), filename, line)
+                case "warning", *details:
+                    _log_warning(item, *details)
                 case ("unknown test",):
                     reason = "Collecting again did not give this test: its id must be the same each time."
                     self._conclude(item, reports, time.time(), reason)

@@ -108,8 +108,10 @@ class Worker:
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
         if when == "runtest":
-            text, category = str(warning_message.message), warning_message.category.__name__
-            self._send(("warning", text, category, warning_message.filename, warning_message.lineno))
+            category, place = warning_message.category, (warning_message.filename, warning_message.lineno)
+            self._send(
+                ("warning", str(warning_message.message), category.__module__, category.__name__, *place)
+            )
 
     def pytest_internalerror(self, excrepr: object) -> None:
         print(excrepr, file=self._stacks, flush=True)

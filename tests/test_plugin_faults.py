@@ -36,7 +36,10 @@ FAULTS = """
             for _ in range(200): run("bump", pl.DeviceBuffer(4), 0)
             run("insist", 0)
 
-    def test_third(pl_device): works()
+    def test_third(pl_device):
+        works()
+        warnings.warn("passed on", FutureWarning)
+        warnings.warn("passed on", type("Nameless", (Warning,), {}))
 
     def test_crash(pl_device):
         works()
@@ -52,7 +55,7 @@ def test_each_fault_fails_exactly_its_own_test(pytester, pl_device, xdist):
         pytest.importorskip("xdist")
     tests = FAULTS.replace("DEVICE", repr(str(pl_device)))
     result = run_suite(pytester, pl_device, tests, *["-n1"] * xdist)
-    result.assert_outcomes(passed=4, failed=3)
+    result.assert_outcomes(passed=4, failed=3, warnings=2)
     assert result.ret == pytest.ExitCode.TESTS_FAILED
     found = problems(pytester)
     assert "the latest last: bump, store" in found["test_illegal_access"]
