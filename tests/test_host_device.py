@@ -183,6 +183,21 @@ def test_a_truncated_library_is_refused(library):
             pl.Module(image[:size], device="host")
 
 
+def test_the_first_fault_is_reported_once_and_the_device_goes_on(stream):
+    module = pl.compile("""
+        extern "C" __global__ void first(int *x) { assert(blockIdx.x != 5); }
+        extern "C" __global__ void second(int *x) { __trap(); }
+    """)
+    x = pl.zeros(1, "int32")
+    for names, code in [(["first", "second"], 710), (["second", "first"], 719)]:
+        for name in names:
+            module.kernel(name)(x, grid=100, block=1)
+        stream.fill(x, code)
+        with pytest.raises(pl.CudaError, match=names[0]) as caught:
+            stream.synchronize()
+        assert (caught.value.code, caught.value.fatal, x.numpy().item()) == (code, False, code)
+
+
 def test_printed_text_is_out_after_a_wait(script):
     assert script("""
         module.kernel("greet", "")(grid=1, block=1)
