@@ -2,7 +2,19 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import EllipsisType
-from typing import Any, ClassVar, Final, Literal, Protocol, Self, SupportsIndex, TypeAlias, final
+from typing import (
+    Any,
+    ClassVar,
+    Final,
+    Literal,
+    NoReturn,
+    Protocol,
+    Self,
+    SupportsIndex,
+    TypeAlias,
+    final,
+    type_check_only,
+)
 
 import numpy as np
 from _typeshed import ReadableBuffer, structseq
@@ -192,6 +204,8 @@ class DeviceBuffer:
     def __getitem__(self, key: _Index | tuple[_Index, ...], /) -> DeviceBuffer: ...
     def __len__(self) -> int: ...
     def __bool__(self) -> bool: ...
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        """Refuses, since NumPy would copy silently: call ``numpy()``."""
     def __dlpack__(
         self,
         *,
@@ -475,6 +489,7 @@ class TensorMapSpec:
     def __hash__(self) -> int: ...
 
 @final
+@type_check_only
 class TensorMapCacheInfo(structseq[int], tuple[int, int, int, int]):
     """The state of the descriptor cache."""
 

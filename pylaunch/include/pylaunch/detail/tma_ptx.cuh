@@ -22,37 +22,52 @@ __device__ inline void acquire(const void *map) {
 }
 
 __device__ inline void barrier_init(BarrierState *barrier, unsigned arrivals) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals)
+               : "memory");
   fence_shared();
 }
 
 __device__ inline void barrier_arrive(BarrierState *barrier, unsigned bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes) : "memory");
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
+               "r"(bytes)
+               : "memory");
 }
 
 __device__ inline void barrier_wait(BarrierState *barrier, unsigned parity) {
   for (unsigned done = 0; !done;)
-    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-                 : "=r"(done) : "r"(shared_address(barrier)), "r"(parity) : "memory");
+    asm volatile(
+        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+        : "=r"(done)
+        : "r"(shared_address(barrier)), "r"(parity)
+        : "memory");
 }
 
 // In all three, %0 is the tile, %1 the descriptor, and %2 to %6 are the coordinates.
-#define PYLAUNCH_OPERANDS "r"(shared_address(tile)), "l"(map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4])
+#define PYLAUNCH_OPERANDS \
+  "r"(shared_address(tile)), "l"(map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4])
 
-#define PYLAUNCH_LOAD(rank, coordinates) \
-  if (Rank == rank) \
-  asm volatile("cp.async.bulk.tensor." #rank "d.shared::cluster.global.mbarrier::complete_tx::bytes " \
-               "[%0], [%1, " coordinates "], [%7];" ::PYLAUNCH_OPERANDS, "r"(shared_address(barrier)) : "memory")
+#define PYLAUNCH_LOAD(rank, coordinates)                                 \
+  if (Rank == rank)                                                      \
+  asm volatile("cp.async.bulk.tensor." #rank                             \
+               "d.shared::cluster.global.mbarrier::complete_tx::bytes "  \
+               "[%0], [%1, " coordinates "], [%7];" ::PYLAUNCH_OPERANDS, \
+               "r"(shared_address(barrier))                              \
+               : "memory")
 
-#define PYLAUNCH_LOAD_IM2COL(rank, coordinates, filter) \
-  if (Rank == rank) \
-  asm volatile("cp.async.bulk.tensor." #rank "d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes " \
-               "[%0], [%1, " coordinates "], [%7], " filter ";" ::PYLAUNCH_OPERANDS, "r"(shared_address(barrier)), \
-               "h"(short(offsets[0])), "h"(short(offsets[1])), "h"(short(offsets[2])) : "memory")
+#define PYLAUNCH_LOAD_IM2COL(rank, coordinates, filter)                                      \
+  if (Rank == rank)                                                                          \
+  asm volatile("cp.async.bulk.tensor." #rank                                                 \
+               "d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "               \
+               "[%0], [%1, " coordinates "], [%7], " filter ";" ::PYLAUNCH_OPERANDS,         \
+               "r"(shared_address(barrier)), "h"(short(offsets[0])), "h"(short(offsets[1])), \
+               "h"(short(offsets[2]))                                                        \
+               : "memory")
 
-#define PYLAUNCH_STORE(rank, coordinates) \
-  if (Rank == rank) \
-  asm volatile("cp.async.bulk.tensor." #rank "d.global.shared::cta.bulk_group [%1, " coordinates "], [%0];" ::PYLAUNCH_OPERANDS : "memory")
+#define PYLAUNCH_STORE(rank, coordinates)                                                        \
+  if (Rank == rank)                                                                              \
+  asm volatile("cp.async.bulk.tensor." #rank "d.global.shared::cta.bulk_group [%1, " coordinates \
+               "], [%0];" ::PYLAUNCH_OPERANDS                                                    \
+               : "memory")
 
 template <int Rank>
 __device__ inline void load(void *tile, const void *map, BarrierState *barrier, const int *at) {
@@ -64,7 +79,8 @@ __device__ inline void load(void *tile, const void *map, BarrierState *barrier, 
 }
 
 template <int Rank>
-__device__ inline void load_im2col(void *tile, const void *map, BarrierState *barrier, const int *at, const int *offsets) {
+__device__ inline void load_im2col(void *tile, const void *map, BarrierState *barrier, const int *at,
+                                   const int *offsets) {
   PYLAUNCH_LOAD_IM2COL(3, "{%2, %3, %4}", "{%8}");
   PYLAUNCH_LOAD_IM2COL(4, "{%2, %3, %4, %5}", "{%8, %9}");
   PYLAUNCH_LOAD_IM2COL(5, "{%2, %3, %4, %5, %6}", "{%8, %9, %10}");
