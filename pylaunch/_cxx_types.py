@@ -56,7 +56,7 @@ _VECTORS = {
     "dim3": ("uint32", 3),
 }
 _TENSOR_MAPS = ("CUtensorMap_st", "pylaunch::TensorMap")
-_COMPLEX = re.compile(r"(?:cuda::std|std|thrust|c10)::(?:\w+::)*complex<(float|double)>")
+_COMPLEX = r"(?:cuda::std|std|thrust|c10)::(?:\w+::)*complex<(float|double)>"
 _PARAMETER = re.compile(r"([012]), (\d{1,18}), ([1-9]\d{0,8}), (.*)>(?:, )?")
 
 
@@ -86,7 +86,7 @@ def _value(name: str, size: int, alignment: int) -> ParamType:
     known = None
     if name in _SCALARS:
         known = _types.element(_SCALARS[name])
-    elif match := _COMPLEX.fullmatch(name):
+    elif "complex" in name and (match := re.fullmatch(_COMPLEX, name)):
         known = _types.element("complex64" if match[1] == "float" else "complex128")
     elif name in _VECTORS:
         item, count = _VECTORS[name]

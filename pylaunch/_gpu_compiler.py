@@ -23,9 +23,9 @@ from pylaunch._nvrtc import Nvrtc, Output, install_advice
 from pylaunch._scanner import scan_kernels
 
 _STANDARD_HEADERS = os.path.join(INCLUDE_DIR, "pylaunch", "nvrtc")
-# NVRTC reports errors in name expressions against this file, which has one on each line from the second.
+# NVRTC reports errors in name expressions against this file, and quotes their lines.
 _NAME_MAP = "__nv_name_map"
-_NAME_ERROR = re.compile(rf"^{_NAME_MAP}\((\d+)\): error", re.MULTILINE)
+_REFUSED_NAME = re.compile(r"#pragma nv_mangled_name (.*)")
 _FILE_ENTERED = re.compile(rb'^L \d+ "(?!__nv_)(.*)" 1$', re.MULTILINE)
 _MISSING_CUDA_HEADER = re.compile(r'open source file "(?:cuda|cooperative_groups|mma\.h|crt/|nv/|vector_)')
 
@@ -109,12 +109,12 @@ def _compile(request: Request, nvrtc: Nvrtc, required: list[str], optional: list
         for index, address in enumerate(addresses):
             expressions += [address, "&" + _probe.probe_variable(index, address)]
         output, headers = _run(request, nvrtc, expressions)
-        refused = {(int(line) - 2) // 2 for line in _NAME_ERROR.findall(output.log)}
-        kept = [address for index, address in enumerate(optional, len(required)) if index not in refused]
-        if output.succeeded or kept == optional:
+        if output.succeeded or not optional or _NAME_MAP not in output.log:
             symbols, probes = (dict(zip(addresses, output.lowered[at::2], strict=False)) for at in (0, 1))
             return _Pass(output, headers, symbols, probes)
-        optional = kept
+        refused = _REFUSED_NAME.findall(output.log)
+        blamed = {addresses[at // 2] for at, expression in enumerate(expressions) if expression in refused}
+        optional = [address for address in optional if address not in blamed] if blamed & {*optional} else []
 
 
 def _run(request: Request, nvrtc: Nvrtc, expressions: list[str]) -> tuple[Output, tuple[str, ...] | None]:

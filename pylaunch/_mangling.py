@@ -50,11 +50,11 @@ _UNNAMED_SCOPES = ("_GLOBAL__N_", "_INTERNAL_")
 # Stands where a type's declarator goes, as in "void (*@)(int)".
 _HOLE = "@"
 
-_NOT_THE_USERS = re.compile(
+_NOT_THE_USERS = (
     r"[$.]|__unnamed_|__nv_|pl_kernel_|.*pylaunch_probe"
     r"|_ZN(\d+_INTERNAL_\w*?)?(2nv|3cub|4cuda|6thrust|18cooperative_groups)"
 )
-_BUILTIN = re.compile("|".join(_BUILTINS))
+_BUILTIN = re.compile(r"[a-z]|DF16.|D.")
 _LENGTH = re.compile(r"L?([1-9]\d{0,5})")
 _SUBSTITUTION = re.compile(r"S([0-9A-Z]{0,4})_")
 _QUALIFIED = re.compile(r"[rVK]{1,3}")
@@ -106,7 +106,7 @@ def name_kernels(symbols: list[str]) -> dict[str, str]:
 
 def name_variables(symbols: list[str]) -> dict[str, str]:
     """Return the symbols by name, leaving out those of compilers, NVIDIA's libraries and pylaunch."""
-    return {demangle(symbol).qualified: symbol for symbol in symbols if not _NOT_THE_USERS.match(symbol)}
+    return {demangle(symbol).qualified: symbol for symbol in symbols if not re.match(_NOT_THE_USERS, symbol)}
 
 
 class _Parser:
@@ -204,7 +204,8 @@ class _Parser:
         return self._type().replace(_HOLE, "")
 
     def _type(self) -> str:
-        if match := self._match(_BUILTIN):
+        if (match := _BUILTIN.match(self._symbol, self._at)) and match[0] in _BUILTINS:
+            self._at = match.end()
             return _BUILTINS[match[0]] + _HOLE
         match = _SUBSTITUTION.match(self._symbol, self._at)
         if match and not self._symbol.startswith("I", match.end()):

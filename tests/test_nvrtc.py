@@ -100,6 +100,27 @@ def test_headers_may_start_with_a_byte_order_mark(tmp_path):
     assert module._artifact.headers[-1] == f"{tmp_path}/sub/b.h"
 
 
+def test_wrong_guesses_at_kernels_cost_no_types():
+    module = pl.compile(
+        """
+        #if 0
+        __global__ void absent() {}
+        #endif
+        namespace n {
+        enum class E { a };
+        template <class T, E> __global__ void t(T) {}
+        template __global__ void t<double, E::a>(double);
+        }
+        template <class T> __device__ T v;
+        __global__ void z(short) {}""",
+        arch="sm_90",
+        names=["n::t<int, n::E::a>", "v<int>"],
+    )
+    types = {name: types_of(module, name) for name in module.kernel_names}
+    assert types == {"n::t<int, n::E::a>": ["i32"], "n::t<double, (n::E)0>": ["f64"], "z": ["i16"]}
+    assert list(module._artifact.variables) == ["v<int>"]
+
+
 def test_a_users_struct_may_have_a_familiar_name():
     module = pl.compile("struct __half { int a; }; __global__ void k(__half) {}", arch="sm_90")
     assert types_of(module, "k") == ["__half"]
