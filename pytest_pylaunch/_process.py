@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import math
 import os
+import pickle
+import select
 import signal
 import subprocess
 import sys
@@ -28,7 +30,7 @@ _BOOTSTRAP = (
     "import sys; descriptor, *sys.path[:] = sys.argv[1:]; "
     "from pytest_pylaunch._worker import main; main(int(descriptor))"
 )
-_LIFE_CHECK_SECONDS = 0.1
+_LIFE_CHECK_MS = 100
 
 
 class WorkerGoneError(Exception):
@@ -78,6 +80,8 @@ class WorkerProcess:
         for path in (self.briefing.stacks, self.briefing.terminal, self.briefing.sanitizer_log):
             path.touch()
         self._connection, theirs = Pipe()
+        self._poller = select.poll()
+        self._poller.register(self._connection, select.POLLIN)
         with theirs:
             flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
             command = [sys.executable, *flags, "-c", _BOOTSTRAP, str(theirs.fileno()), *map(str, sys.path)]
@@ -99,12 +103,12 @@ class WorkerProcess:
 
     def send(self, message: object) -> None:
         with suppress(ConnectionError):  # the next receive tells
-            self._connection.send(message)
+            self._connection.send_bytes(pickle.dumps(message))
 
     def receive(self, deadline: float = math.inf) -> Any:
         # A test's forked children keep the connection open, so its end is not the only sign of death.
-        while not self._connection.poll(_LIFE_CHECK_SECONDS):
-            if self._process.poll() is not None and not self._connection.poll():
+        while not self._poller.poll(_LIFE_CHECK_MS):
+            if self._process.poll() is not None and not self._poller.poll(0):
                 raise WorkerGoneError
             if time.monotonic() > deadline:
                 raise TimeoutError

@@ -22,6 +22,7 @@ from pytest_pylaunch._sanitizer import SanitizerLog
 from pytest_pylaunch._trace import Trace
 
 _PR_SET_PDEATHSIG = 1
+_PROGRESS_HOOKS = ("pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish")
 
 # Distributing, choosing, stopping and writing reports are the supervisor's business.
 _OPTIONS = {
@@ -67,7 +68,9 @@ class Worker:
                 plugins.unregister(name=name)
         if terminal := plugins.get_plugin("terminalreporter"):
             plugins.unregister(terminal)
-            plugins.register(type(terminal)(config, self._terminal), "terminalreporter")
+            # Other plugins need a terminal to be there. Nobody sees this one, so it spends no time on tests.
+            unseen = type("Unseen", (type(terminal),), dict.fromkeys(_PROGRESS_HOOKS))
+            plugins.register(unseen(config, self._terminal), "terminalreporter")
         faulthandler.enable(self._stacks)
         faulthandler.register(signal.SIGTERM, self._stacks, chain=True)
 
@@ -120,7 +123,7 @@ class Worker:
         if os.getpid() != self._pid:
             os._exit(1)  # a test's forked child has come back into pytest
         with suppress(ConnectionError):
-            self._connection.send(message)
+            self._connection.send_bytes(pickle.dumps(message))
 
 
 def main(descriptor: int) -> None:
