@@ -34,7 +34,7 @@ EXPECTED = {
     "active_in_branches": lambda t: 0x3FF if t % 32 < 10 else 0,
     "counting_barriers": lambda t: 5032,
     "syncwarp": lambda t: t ^ 31,
-    "barriers_in_recursion": lambda t: (t + 5) % THREADS,
+    "barriers_in_recursion": lambda t: (t + 3) % THREADS,
     "wait_on_volatile": lambda t: 7,
     "take_turns": lambda t: t,
     "locked_counter": lambda t: THREADS,

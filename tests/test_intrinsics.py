@@ -1,6 +1,7 @@
 """Intrinsics give what their definitions say on every device, and on the host the same bits as on a GPU."""
 
 import math
+import shutil
 import statistics
 from fractions import Fraction
 
@@ -182,7 +183,7 @@ INEXACT = [f"{name}({operand})" for name in APPROXIMATE for operand in "uU"]
 
 
 def test_intrinsics_follow_their_definitions(pl_device):
-    actual, expected = evaluate(EXACT, pl_device), {}
+    actual, expected = evaluate(list(DEFINED), pl_device), {}
     for expression, (operands, function) in DEFINED.items():
         expected[expression] = wanted = actual[expression].copy()
         checked = 0
@@ -211,8 +212,19 @@ def test_mathematical_functions_are_accurate(pl_device):
 
 
 @pytest.mark.pl_gpu(min_cc=(8, 0))
-def test_the_host_gives_the_bits_of_a_gpu(pl_device, each_cxx):
-    found = differences(evaluate(EXACT, "host"), evaluate(EXACT, pl_device))
+@pytest.mark.parametrize("part", range(3))
+def test_the_host_gives_the_bits_of_a_gpu(pl_device, part):
+    found = differences(evaluate(EXACT[part::3], "host"), evaluate(EXACT[part::3], pl_device))
+    assert not found, "\n".join(found)
+
+
+@pytest.mark.skipif(not (shutil.which("g++") and shutil.which("clang++")), reason="needs g++ and clang++")
+def test_gcc_and_clang_give_the_same_bits(monkeypatch):
+    results = []
+    for compiler in ("g++", "clang++"):
+        monkeypatch.setenv("CXX", compiler)
+        results.append(evaluate(EXACT, "host"))
+    found = differences(*results)
     assert not found, "\n".join(found)
 
 

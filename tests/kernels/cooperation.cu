@@ -60,16 +60,16 @@ KERNEL(syncwarp) {
 __device__ __noinline__ int rotate(int value, int times) {
   __shared__ int values[1024];
   if (times == 0) return value;
-  volatile int local[50];
-  for (int i = 0; i < 50; i++) local[i] = value + i;
+  volatile int local[5];  // a GPU thread has 1 KiB of stack
+  for (int i = 0; i < 5; i++) local[i] = value + i;
   int t = cg::this_thread_block().thread_rank();
   values[t] = value;
   __syncthreads();
   int next = values[(t + 1) % 96];
   __syncthreads();
-  return rotate(next, times - 1) + local[t % 50] - value - t % 50;
+  return rotate(next, times - 1) + local[t % 5] - value - t % 5;
 }
-KERNEL(barriers_in_recursion) { return rotate(t, 5); }
+KERNEL(barriers_in_recursion) { return rotate(t, 3); }
 
 // A thread waits for a later one, which on the host has not begun.
 KERNEL(wait_on_volatile) {
