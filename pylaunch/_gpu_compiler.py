@@ -94,7 +94,11 @@ def _probe_again(request: Request, nvrtc: Nvrtc, symbols: Sequence[str]) -> dict
     addresses = {}
     for symbol in symbols:
         name, parameters = demangle(symbol)
-        addresses[f"&{name}" if parameters is None else f"(void (*)({parameters}))&{name}"] = symbol
+        if name == symbol:  # an extern "C" kernel may share its name with a built-in, such as ballot
+            cast = f"(decltype(pylaunch_probe::kernel_among(&{name})))"
+        else:
+            cast = "" if parameters is None else f"(void (*)({parameters}))"
+        addresses[f"{cast}&{name}"] = symbol
     # Going no further than PTX saves the assembler's time.
     request = request._replace(arch=request.arch.replace("sm_", "compute_"))
     result = _compile(request, nvrtc, [], list(addresses))

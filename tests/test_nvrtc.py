@@ -112,12 +112,18 @@ def test_wrong_guesses_at_kernels_cost_no_types():
         template __global__ void t<double, E::a>(double);
         }
         template <class T> __device__ T v;
+        extern "C" __global__ void ballot(float *) {}
         __global__ void z(short) {}""",
         arch="sm_90",
         names=["n::t<int, n::E::a>", "v<int>"],
     )
     types = {name: types_of(module, name) for name in module.kernel_names}
-    assert types == {"n::t<int, n::E::a>": ["i32"], "n::t<double, (n::E)0>": ["f64"], "z": ["i16"]}
+    assert types == {
+        "n::t<int, n::E::a>": ["i32"],
+        "n::t<double, (n::E)0>": ["f64"],
+        "ballot": ["*f32"],
+        "z": ["i16"],
+    }
     assert list(module._artifact.variables) == ["v<int>"]
 
 

@@ -82,6 +82,10 @@ using signature_of = typename describe_all<Kernel>::type;
 #ifndef __PYLAUNCH_HOST__
 template <int Index, class Signature>
 __device__ char probe;
+
+// Gives the type of the one function among overloads that could be a kernel.
+template <class... Parameters>
+__device__ auto kernel_among(void (*)(Parameters...)) -> void (*)(Parameters...);
 #else
 template <int Index, class Signature>
 char probe;
