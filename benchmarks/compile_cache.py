@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import importlib.util
 import json
 import os
@@ -60,6 +61,8 @@ def first_calls(folder: str, script: str, *arguments: str) -> tuple[harness.Timi
 
 
 def main() -> None:
+    # An installed package has its bytecode, and a checkout may not.
+    compileall.compile_dir(os.path.dirname(pl.__file__), quiet=1)
     has_gpu = any(device.kind != "host" for device in pl.devices())
     rows = []
     with tempfile.TemporaryDirectory() as folder:
