@@ -17,7 +17,7 @@ BLOCK_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int32, ctypes.
 PROCESSORS = len(os.sched_getaffinity(0))
 
 PRELUDE = """
-import ctypes, os, sys, warnings
+import ctypes, os, sys, time, warnings
 from pathlib import Path
 import numpy as np, pylaunch as pl
 warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads
@@ -227,7 +227,9 @@ def test_exit_is_silent_while_kernels_use_arrays_and_call_python(script):
             visit(visits, visits.size, 1, grid=visits.size)
         callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_int32] * 3)(lambda *block: None)
         kernel = pl.Kernel.from_address(ctypes.cast(callback, ctypes.c_void_p).value, "")
-        kernel(grid=10**9, block=1, stream=pl.Stream())
+        for _ in range(8):
+            kernel(grid=10**9, block=1, stream=pl.Stream())
+        time.sleep(0.01)
         print("end")
     """) == ["end"]
 

@@ -9,10 +9,11 @@
 
 #include "core/status.h"
 
-// Set once by the layer above. Each does nothing on a thread that is not in a call from it.
+// Set once by the layer above. The first two do nothing on a thread that is not in a call from it.
 typedef struct {
   void (*may_block)(void);
   bool (*interrupted)(void);  // runs signal handlers: call with no lock held
+  bool (*finalizing)(void);   // it has begun to free its objects, and ends threads that call it
 } pl_embedder;
 extern pl_embedder pl_interpreter;
 

@@ -4,6 +4,7 @@
 #include <stdio_ext.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "host/backend.h"
 #include "host/capture.h"
@@ -61,7 +62,7 @@ pl_status pl_host_take_fault(pl_device *device) {
 
 void pl_host_fault_reset_after_fork(void) { pl_store(fault.outcome, PL_HOST_OK); }
 
-// Once the process is ending, a block function and its data may be freed at any moment.
+// Once the process is ending, a library's destructors may run at any moment.
 static bool is_abandoned(void) { return pl_load(pl_host.lost) != NULL; }
 
 static bool run_compiled_blocks(void *context, uint64_t first, uint64_t count) {
@@ -75,15 +76,18 @@ static bool run_compiled_blocks(void *context, uint64_t first, uint64_t count) {
   return outcome == PL_HOST_OK;
 }
 
-static bool run_native_blocks(void *context, uint64_t first, uint64_t count) {
-  const launch_task *self = context;
+static bool call_block_function(const launch_task *self, uint64_t first, uint64_t count) {
   block_function *function = (block_function *)self->kernel->handle;
   const void *params = self->launch.params;
   uint32_t width = self->launch.grid[0], height = self->launch.grid[1];
   uint64_t row = first / width;
   uint32_t x = (uint32_t)(first % width), y = (uint32_t)(row % height), z = (uint32_t)(row / height);
   for (; count; count--) {
-    if (PL_UNLIKELY(is_abandoned())) return false;
+    // The function may be a callback or a JIT's code, which the interpreter is about to free.
+    if (PL_UNLIKELY(pl_interpreter.finalizing())) {
+      note_fault(PL_HOST_FAILED, self->kernel, "block functions do not run while Python shuts down");
+      return false;
+    }
     function(params, (int32_t)x, (int32_t)y, (int32_t)z);
     if (++x < width) continue;
     x = 0;
@@ -92,6 +96,19 @@ static bool run_native_blocks(void *context, uint64_t first, uint64_t count) {
     z++;
   }
   return true;
+}
+
+static void sleep_forever(void *unused) {
+  for (;;) pause();
+}
+
+// A finalizing interpreter ends a thread that waits for the GIL, but others still use that thread's stack.
+static bool run_native_blocks(void *context, uint64_t first, uint64_t count) {
+  volatile bool completed = false;
+  pthread_cleanup_push(sleep_forever, NULL);
+  completed = call_block_function(context, first, count);
+  pthread_cleanup_pop(0);
+  return completed;
 }
 
 static void run_grid(const pl_host_task *task) {

@@ -34,7 +34,9 @@ static bool run_signal_handlers(void) {
   return raised;
 }
 
-void py_embed_core(void) { pl_interpreter = (pl_embedder){detach, run_signal_handlers}; }
+static bool is_finalizing(void) { return !Py_IsInitialized(); }
+
+void py_embed_core(void) { pl_interpreter = (pl_embedder){detach, run_signal_handlers, is_finalizing}; }
 
 PL_DETOUR void py_collect_now(void) {
   while (atomic_exchange(&pl_garbage_pending, false)) {
