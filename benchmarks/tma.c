@@ -25,6 +25,11 @@ static pl_status encode_for_cache(pl_device *device, const pl_tensor_map *map, v
   return encode(map, encoded) ? PL_FAILED : PL_OK;
 }
 
+static pl_status readdress_for_cache(pl_device *device, const pl_tensor_map *map, void *encoded) {
+  (void)device;
+  return cuTensorMapReplaceAddress(encoded, (void *)map->address) ? PL_FAILED : PL_OK;
+}
+
 // Each function gives 0 if all went well.
 int prepare(int index, const void *image, CUstream on, uint64_t address) {
   CUcontext context;
@@ -51,7 +56,8 @@ int encode_loop(int count) {
 }
 
 static int cache_loop(int count, int address_step) {
-  static const pl_backend backend = {.tensor_map_encode = encode_for_cache};
+  static const pl_backend backend = {.tensor_map_encode = encode_for_cache,
+                                     .tensor_map_readdress = readdress_for_cache};
   static pl_device device = {.backend = &backend, .capability = {9, 0}};
   CUtensorMap encoded;
   for (int i = 0; i < count; i++) {

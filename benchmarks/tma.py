@@ -45,8 +45,8 @@ def same_arguments(launch: pl.Launch, arguments: list[Any]) -> harness.Case:
 
 
 def new_addresses(launch: pl.Launch, memory: Any) -> harness.Case:
-    """Goes round four times as many views as the cache holds, so that none is found there."""
-    count = 4 * pl.tensor_map_cache_info().capacity
+    """Goes round three times as many views as the cache holds, so that none is found there."""
+    count = pl.tensor_map_cache_info().capacity
     views = (memory[8 * i : 8 * i + SIZE * SIZE].reshape((SIZE, SIZE)) for i in range(3 * count))
     triples = itertools.cycle(list(zip(views, views, views, strict=True)))
 
@@ -94,7 +94,7 @@ def cache(baseline: ctypes.CDLL) -> None:
     loops = {
         "cuTensorMapEncodeTiled": baseline.encode_loop,
         "hit": baseline.hit_loop,
-        "miss": baseline.miss_loop,
+        "miss, new address": baseline.miss_loop,
     }
     times = harness.measure({name: checked(loop) for name, loop in loops.items()}, calls=10_000)
     ratios = {name: time / times["cuTensorMapEncodeTiled"] for name, time in times.items()}

@@ -1,10 +1,11 @@
 """The rules for descriptors: their messages, and their agreement with the real driver."""
 
 import ctypes
+import hashlib
+import itertools
 import random
 from typing import NamedTuple
 
-import numpy as np
 import pytest
 from tma_support import BITS, FILLS, INTERLEAVES, PROMOTIONS, SWIZZLES, TYPES, strided
 
@@ -199,6 +200,17 @@ def test_the_driver_agrees_on_100_000_cases(pl_device, driver, seed):
 
 
 @pytest.mark.pl_gpu(min_cc=(9, 0))
+def test_the_driver_agrees_when_only_the_address_changes(pl_device, driver):
+    if pl_device.compute_capability >= (10, 0):
+        pytest.skip("this GPU's descriptors are always encoded afresh")
+    rng, bases = random.Random(5), [pl.DeviceBuffer(4096), pl.DeviceBuffer(64 << 20)]
+    for case in (random_case(rng) for _ in range(1000)):
+        for base, offset in itertools.product(bases, (256, 8, 16, 32)):
+            moved = case._replace(offset=offset)
+            assert our_encoding(base, moved) == drivers_encoding(driver, base, moved), moved
+
+
+@pytest.mark.pl_gpu(min_cc=(9, 0))
 def test_the_host_accepts_what_hopper_does(pl_device):
     if pl_device.compute_capability >= (10, 0):
         pytest.skip("this GPU accepts more")
@@ -207,6 +219,10 @@ def test_the_host_accepts_what_hopper_does(pl_device):
         assert len({bool(our_encoding(base, case)) for base in bases}) == 1, case
 
 
-def test_random_cases_are_encoded_or_refused():
-    rng, base = random.Random(2), pl.DeviceBuffer(4096)
-    assert 0.2 < np.mean([bool(our_encoding(base, random_case(rng))) for _ in range(2000)]) < 0.8
+def test_the_rules_give_the_verdicts_recorded_on_hopper(pl_device):
+    """The digest is of which of these cases an H100's driver for CUDA 13.0 accepts."""
+    if pl_device.compute_capability >= (10, 0):
+        pytest.skip("this GPU accepts more")
+    rng, base = random.Random(0), pl.DeviceBuffer(4096)
+    verdicts = bytes(bool(our_encoding(base, random_case(rng))) for _ in range(5000))
+    assert hashlib.sha256(verdicts).hexdigest()[:16] == "1b33e66bbb7e8900"

@@ -139,6 +139,8 @@ struct pl_backend {
 
   // Writes the 128 bytes, 64-aligned, of a descriptor that has passed the rules.
   pl_status (*tensor_map_encode)(pl_device *device, const pl_tensor_map *map, void *encoded);
+  // The same where `encoded` already holds a descriptor that differs only in its address.
+  pl_status (*tensor_map_readdress)(pl_device *device, const pl_tensor_map *map, void *encoded);
 };
 
 #endif

@@ -62,9 +62,9 @@ typedef struct {
 // All that goes into an encoding. It has no padding and is compared as bytes, so start from zeros.
 struct pl_tensor_map {
   pl_tensor_format format;
-  uint64_t address;
   int64_t dims[PL_TENSOR_MAX_RANK];
   int64_t strides[PL_TENSOR_MAX_RANK - 1];  // in bytes, of dimensions 1 and up
+  uint64_t address;                         // last, since the cache also looks at the rest alone
 };
 
 typedef struct {
@@ -97,6 +97,8 @@ static inline uint64_t pl_hash_bytes(const void *key, size_t size) {
 pl_status pl_tensor_format_check(const pl_tensor_format *format, bool typed);
 // All rules. The host device keeps Hopper's.
 pl_status pl_tensor_map_check(const pl_device *device, const pl_tensor_map *map);
+// Only the rules that the address takes part in.
+pl_status pl_tensor_address_check(const pl_tensor_map *map);
 
 // Writes the 128 bytes at `target`, which may be unaligned: from the cache, or checked and encoded.
 pl_status pl_tensor_map_encode(pl_device *device, const pl_tensor_map *map, void *target);

@@ -160,7 +160,7 @@ static pl_status check_box_bytes(const pl_device *device, const pl_tensor_format
   return PL_OK;
 }
 
-static pl_status check_address(const pl_tensor_map *map) {
+pl_status pl_tensor_address_check(const pl_tensor_map *map) {
   int step = alignment(&map->format), excess = (int)(map->address & (step - 1));
   REQUIRE(!excess,
           "address 0x%" PRIx64
@@ -233,5 +233,5 @@ pl_status pl_tensor_map_check(const pl_device *device, const pl_tensor_map *map)
   PL_TRY(check_dims(map));
   if (map->format.im2col) PL_TRY(check_pixel_ranges(map));
   PL_TRY(check_strides(map));
-  return check_address(map);
+  return pl_tensor_address_check(map);
 }

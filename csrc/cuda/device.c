@@ -14,6 +14,7 @@ static void fill_backend(void) {
   backend.device_synchronize = synchronize;
   backend.device_take_fault = pl_device_check;
   backend.tensor_map_encode = pl_cuda_tensor_map_encode;
+  backend.tensor_map_readdress = pl_cuda_tensor_map_readdress;
   pl_cuda_add_streams(&backend);
   pl_cuda_add_memory(&backend);
   pl_cuda_add_copies(&backend);

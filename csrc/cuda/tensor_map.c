@@ -44,3 +44,11 @@ pl_status pl_cuda_tensor_map_encode(pl_device *device, const pl_tensor_map *map,
   PL_TRY(pl_cuda_leave(&scope, call_driver(device, map, encoded)));
   return device->capability[0] >= 10 ? correct_small_tensor(map, encoded) : PL_OK;
 }
+
+pl_status pl_cuda_tensor_map_readdress(pl_device *device, const pl_tensor_map *map, void *encoded) {
+  // Only on Hopper is the rest of an encoding known not to depend on the address.
+  if (device->capability[0] > 9) return pl_cuda_tensor_map_encode(device, map, encoded);
+  pl_cuda_scope scope;
+  PL_TRY(pl_cuda_enter(device, &scope));
+  return pl_cuda_leave(&scope, PL_CU(device, TensorMapReplaceAddress, encoded, (void *)map->address));
+}

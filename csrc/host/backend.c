@@ -54,6 +54,7 @@ static const pl_backend host_backend = {
     .graph_launch = pl_host_graph_launch,
     .graph_destroy = pl_host_graph_destroy,
     .tensor_map_encode = pl_host_tensor_map_encode,
+    .tensor_map_readdress = pl_host_tensor_map_encode,
 };
 
 // The limits are a Hopper GPU's, so that a launch that works here works there.

@@ -57,6 +57,16 @@ def test_a_failed_encoding_is_not_cached(fake):
     assert decode_tensor_map(bytes(pl.TensorMap(x, (4,)))).address == x.ptr
 
 
+def test_a_new_address_alone_needs_no_encoding(fake):
+    x = pl.empty(128)
+    first = decode_tensor_map(bytes(pl.TensorMap(x[:64], (4,))))
+    fake.clear()
+    assert decode_tensor_map(bytes(pl.TensorMap(x[64:], (4,)))) == first._replace(address=x.ptr + 256)
+    assert [call for call in fake.calls if "TensorMap" in call] == ["cuTensorMapReplaceAddress"]
+    with pytest.raises(ValueError, match="not a multiple of 16"):
+        pl.TensorMap(x[1:65], (4,))
+
+
 def test_a_repeated_launch_neither_encodes_nor_uploads(fake):
     launch, x, out = by_pointer(), pl.empty(64), pl.DeviceBuffer(128)
     launch(out, 0, x)
