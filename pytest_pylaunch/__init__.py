@@ -18,10 +18,11 @@ from pytest_pylaunch._devices import selection, unmet_need
 
 if TYPE_CHECKING:
     import pylaunch as pl
+    from pytest_pylaunch._supervisor import Supervisor
 
 __all__: list[str] = []
 
-_SUPERVISOR = "pylaunch-supervisor"
+_SUPERVISOR: pytest.StashKey[Supervisor | None] = pytest.StashKey()
 
 
 def _seconds(text: str) -> float:
@@ -64,17 +65,36 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", f"pl_disable(*checks): turn off some of {', '.join(_settings.TEST_CHECKS)}, or all"
     )
-    _settings.validate(config)
-    if config.option.pl_device is not None or config.option.pl_sanitize:
-        devices = selection(config).devices  # an absent one ends the run here
-        if config.option.pl_sanitize:
-            from pytest_pylaunch import _sanitizer
 
-            _sanitizer.require(devices.values())
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    config = session.config
+    _settings.validate(config)
+    if config.option.pl_sanitize:
+        from pytest_pylaunch import _sanitizer
+
+        _sanitizer.require(selection(config).devices.values())
+    if config.option.pl_device is not None:
+        _prepare_supervisor(config)
+        _ = selection(config).devices  # an absent one ends the run here
+
+
+def _prepare_supervisor(config: pytest.Config) -> Supervisor | None:
+    """Made at the first sign of a kernel test, since its worker takes a while to start."""
+    plugins = config.pluginmanager
+    if _SUPERVISOR not in config.stash:
+        config.stash[_SUPERVISOR] = None
+        if _settings.isolates(config) and not any(map(plugins.has_plugin, (_settings.WORKER, "dsession"))):
+            from pytest_pylaunch._supervisor import Supervisor
+
+            config.stash[_SUPERVISOR] = Supervisor(config)
+    return config.stash[_SUPERVISOR]
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "pl_device" in metafunc.fixturenames and not _chooses_its_devices(metafunc.definition):
+        _prepare_supervisor(metafunc.config)
         metafunc.parametrize("pl_device", list(selection(metafunc.config).devices), indirect=True)
 
 
@@ -97,16 +117,12 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 
 def pytest_collection_finish(session: pytest.Session) -> None:
     config = session.config
-    if config.pluginmanager.has_plugin(_settings.WORKER):
-        return
     if not config.option.pl_sanitize and not any(map(_settings.is_kernel_test, session.items)):
         return
     if hasattr(config, "workeroutput"):
         config.workeroutput["pylaunch"] = selection(config).header()
-    if _settings.isolates(config) and not config.pluginmanager.has_plugin(_SUPERVISOR):
-        from pytest_pylaunch._supervisor import Supervisor
-
-        config.pluginmanager.register(Supervisor(config), _SUPERVISOR)
+    if (supervisor := _prepare_supervisor(config)) and not config.pluginmanager.is_registered(supervisor):
+        config.pluginmanager.register(supervisor)
 
 
 def pytest_report_header(config: pytest.Config) -> list[str]:

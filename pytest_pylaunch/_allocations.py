@@ -20,6 +20,7 @@ GUARD_BYTES = 4096  # a multiple of 256, so that buffers keep their alignment
 
 # Looking at guards waits for the device, so during a test dropped buffers are held until there are many.
 _HELD_BYTES, _HELD_COUNT = 256 << 20, 4096
+_READ_WHOLE_BYTES = 32 << 10  # up to which one copy costs less than two
 _LEAKS_SHOWN = 10
 
 _serials = itertools.count()
@@ -71,14 +72,20 @@ class _Allocation:
         source = linecache.getline(*self.site).strip()
         return "the buffer of {} allocated at {}:{}".format(what, *self.site) + (source and f"\n    {source}")
 
+    def _read_guards(self) -> tuple[np.ndarray[Any, Any], ...]:
+        before, after = slice(GUARD_BYTES), slice(GUARD_BYTES + self.nbytes, 2 * GUARD_BYTES + self.nbytes)
+        with _own_stream(self.memory.device):
+            if self.nbytes > _READ_WHOLE_BYTES:
+                return self.memory[before].numpy(), self.memory[after].numpy()
+            whole = self.memory.numpy()
+        return whole[before], whole[after]
+
     def damage(self) -> np.ndarray[Any, np.dtype[np.intp]]:
         """The offsets, from the start of the buffer, of the guard bytes that have changed."""
         offsets = [np.empty(0, np.intp)]
         if self.guard_word is not None:
             pattern = self.guard_word.to_bytes(4, sys.byteorder) * (GUARD_BYTES // 4 + 1)
-            for start in (0, GUARD_BYTES + self.nbytes):
-                with _own_stream(self.memory.device):
-                    found = self.memory[start : start + GUARD_BYTES].numpy()
+            for start, found in zip((0, GUARD_BYTES + self.nbytes), self._read_guards(), strict=True):
                 expected = pattern[start % 4 :][:GUARD_BYTES]
                 if found.tobytes() != expected:
                     changed = np.flatnonzero(found != np.frombuffer(expected, np.uint8))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 class Selection:
     """The devices that ``--pl-device`` names. pylaunch is imported only once someone asks for them."""
 
-    def __init__(self, option: str | None, xdist_worker: str | None) -> None:
+    def __init__(self, option: str | None, xdist_input: dict[str, Any] | None) -> None:
         self._option = option
-        self._xdist_worker = xdist_worker
+        self._xdist_worker = xdist_input["workerid"] if xdist_input else None
         self.reported = False
         self.remote_headers: set[str] = set()
 
@@ -92,8 +92,7 @@ _SELECTION = pytest.StashKey[Selection]()
 
 def selection(config: pytest.Config) -> Selection:
     if _SELECTION not in config.stash:
-        xdist_worker = getattr(config, "workerinput", {}).get("workerid")
-        config.stash[_SELECTION] = Selection(config.option.pl_device, xdist_worker)
+        config.stash[_SELECTION] = Selection(config.option.pl_device, getattr(config, "workerinput", None))
     return config.stash[_SELECTION]
 
 

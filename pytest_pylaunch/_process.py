@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from multiprocessing import Pipe
 from pathlib import Path
@@ -39,12 +39,12 @@ class WorkerGoneError(Exception):
 
 @dataclass
 class Briefing:
-    """The first message to a worker."""
+    """The first message to a worker, which then gets ready and waits for its base temporary folder."""
 
     argv: list[str]
     pytest_args: list[str]
     plugin_names: list[str]
-    basetemp: Path | None
+    devices: str | None
     xdist_input: dict[str, Any] | None
     folder: Path
 
@@ -66,13 +66,13 @@ class Briefing:
 
 
 class WorkerProcess:
-    def __init__(self, config: pytest.Config, basetemp: Path | None) -> None:
+    def __init__(self, config: pytest.Config) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="pytest-pylaunch-")
         self.briefing = Briefing(
             argv=sys.argv,
             pytest_args=[os.fspath(arg) for arg in config.invocation_params.args],
             plugin_names=[name for name in config.invocation_params.plugins or () if isinstance(name, str)],
-            basetemp=basetemp,
+            devices=config.option.pl_device,
             xdist_input=getattr(config, "workerinput", None),
             folder=Path(self._folder.name),
         )
@@ -87,9 +87,14 @@ class WorkerProcess:
             command = [sys.executable, *flags, "-c", _BOOTSTRAP, str(theirs.fileno()), *map(str, sys.path)]
             if tool := config.option.pl_sanitize:
                 command = _sanitizer.command(tool, self.briefing.sanitizer_log) + command
-            self._process = subprocess.Popen(
-                command, cwd=config.invocation_params.dir, env=self._environment(), pass_fds=[theirs.fileno()]
-            )
+            capture = config.pluginmanager.get_plugin("capturemanager")
+            with capture.global_and_fixture_disabled() if capture else nullcontext():
+                self._process = subprocess.Popen(
+                    command,
+                    cwd=config.invocation_params.dir,
+                    env=self._environment(),
+                    pass_fds=[theirs.fileno()],
+                )
         self.pid = self._process.pid  # under the sanitizer, the worker tells its own
         self.send(self.briefing)
 

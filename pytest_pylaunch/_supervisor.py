@@ -45,6 +45,13 @@ class Supervisor:
         self._worker: WorkerProcess | None = None
         self._workers_started = 0
         self._busy = False
+        self._spare: WorkerProcess | None = WorkerProcess(config)  # gets ready while this process collects
+        config.add_cleanup(self._drop_spare)
+
+    def _drop_spare(self) -> None:
+        if self._spare:
+            self._spare.end(0)
+            self._spare.discard()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
@@ -55,6 +62,7 @@ class Supervisor:
         reports: list[pytest.TestReport] = []
         started = time.time()
         worker.send((_key(item), _key(nextitem)))
+        _ = nextitem and nextitem.location  # cached, and slow enough to work out while the worker is busy
         try:
             if not self._relay(worker, item, reports, time.monotonic() + (timeout or math.inf)):
                 self._dismiss_worker(_EXIT_PATIENCE_SECONDS)
@@ -94,7 +102,9 @@ class Supervisor:
 
     def _start_worker(self, session: pytest.Session) -> WorkerProcess:
         self._workers_started += 1
-        worker = self._worker = WorkerProcess(self._config, self._basetemp())
+        worker = self._worker = self._spare or WorkerProcess(self._config)
+        self._spare = None
+        worker.send({"basetemp": self._basetemp()})
         try:
             worker.pid = worker.receive()
         except WorkerGoneError:

@@ -17,6 +17,7 @@ from typing import TextIO
 import pytest
 
 from pytest_pylaunch import _settings
+from pytest_pylaunch._devices import Selection
 from pytest_pylaunch._process import Briefing
 from pytest_pylaunch._sanitizer import SanitizerLog
 from pytest_pylaunch._trace import Trace
@@ -42,10 +43,18 @@ _OPTIONS = {
 
 
 class Worker:
-    def __init__(self, connection: Connection, briefing: Briefing, terminal: TextIO, stacks: TextIO) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        briefing: Briefing,
+        options: dict[str, object],
+        terminal: TextIO,
+        stacks: TextIO,
+    ) -> None:
         self.__name__ = _settings.WORKER
         self._connection = connection
         self._briefing = briefing
+        self._options = options
         self._terminal = terminal
         self._stacks = stacks
         self._pid = os.getpid()
@@ -55,7 +64,7 @@ class Worker:
     @pytest.hookimpl(wrapper=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
         self._config = config
-        vars(config.option).update(_OPTIONS, basetemp=self._briefing.basetemp)
+        vars(config.option).update(_OPTIONS, **self._options)
         if self._briefing.xdist_input is not None:
             vars(config).update(workerinput=self._briefing.xdist_input, workeroutput={})
         return (yield)
@@ -126,6 +135,20 @@ class Worker:
             self._connection.send_bytes(pickle.dumps(message))
 
 
+def _get_ready(briefing: Briefing) -> None:
+    """Does the slow part of starting. The user's code waits, since it may not bear running twice at once."""
+    with suppress(Exception):  # the same error comes again, where it can be reported
+        for device in Selection(briefing.devices, briefing.xdist_input).devices.values():
+            device.synchronize()
+
+
+def _arguments(briefing: Briefing) -> list[str]:
+    """Our packages are imported too early for pytest to rewrite their assertions, which they do not need."""
+    arguments = briefing.pytest_args
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    return [*arguments[:end], "-Wignore::pytest.PytestAssertRewriteWarning", *arguments[end:]]
+
+
 def main(descriptor: int) -> None:
     # A hanging kernel must not outlive a supervisor that was killed.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
@@ -133,7 +156,10 @@ def main(descriptor: int) -> None:
     with Connection(descriptor) as connection:
         briefing: Briefing = connection.recv()
         sys.argv = briefing.argv
+        _get_ready(briefing)
+        if not (options := connection.recv()):
+            return
         with briefing.terminal.open("w") as terminal, briefing.stacks.open("w") as stacks:
-            worker = Worker(connection, briefing, terminal, stacks)
-            status = pytest.main(briefing.pytest_args, plugins=[*briefing.plugin_names, worker])
+            worker = Worker(connection, briefing, options, terminal, stacks)
+            status = pytest.main(_arguments(briefing), plugins=[*briefing.plugin_names, worker])
     sys.exit(0 if worker.served and status != pytest.ExitCode.INTERNAL_ERROR else status)

@@ -1,7 +1,10 @@
 """What the tests of the pytest plugin share. Each runs a small suite in a pytest of its own."""
 
 import textwrap
+from importlib.util import find_spec
 from xml.etree import ElementTree
+
+import pytest
 
 from fake.driver import environment
 
@@ -57,10 +60,12 @@ def write_suite(pytester, tests):
 
 
 def run_pytest(pytester, *options):
-    # Other plugins on the machine would only slow the start.
-    return pytester.runpytest_subprocess(
-        "-p", "no:hypothesispytest", "--junitxml=report.xml", *options, timeout=240
-    )
+    # Other plugins on the machine would slow the start, and may import NumPy.
+    plugins = ["-ppytest_pylaunch", *(["-pxdist.plugin"] if find_spec("xdist") else [])]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+        patch.delenv("PYTEST_PLUGINS", raising=False)
+        return pytester.runpytest_subprocess(*plugins, "--junitxml=report.xml", *options, timeout=240)
 
 
 def run_suite(pytester, device, tests, *options):

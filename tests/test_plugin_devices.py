@@ -1,10 +1,13 @@
 """The pytest plugin: fixtures, the marker, choosing devices, and leaving other suites alone."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from plugin_support import problems, run_pytest, run_suite, use_two_fake_gpus, write_suite
 
 import pylaunch as pl
+import pytest_pylaunch
 
 
 def test_the_fixtures_are_current(pl_device, pl_stream):
@@ -33,6 +36,19 @@ def test_a_suite_that_uses_none_of_it_is_unaffected(pytester):
     result = run_pytest(pytester)
     result.assert_outcomes(passed=1)
     result.stdout.no_fnmatch_line("pylaunch:*")
+
+
+def test_it_loads_by_an_entry_point_with_warnings_as_errors(pytester, monkeypatch):
+    info = pytester.mkdir("stand_in-1.dist-info")
+    (info / "METADATA").write_text("Name: stand-in\nVersion: 1\n")
+    (info / "RECORD").write_text("pylaunch/__init__.py,,\npytest_pylaunch/__init__.py,,\n")
+    (pytester.path / "pylaunch").symlink_to(Path(pl.__file__).parent)
+    (pytester.path / "pytest_pylaunch").symlink_to(Path(pytest_pylaunch.__file__).parent)
+    (info / "entry_points.txt").write_text("[pytest11]\npylaunch = pytest_pylaunch\n")
+    monkeypatch.delenv("PYTEST_PLUGINS", raising=False)
+    write_suite(pytester, "def test_any(pl_device): pass")
+    options = ("--pl-device=host", "-Werror::pytest.PytestAssertRewriteWarning", "--", "test_suite.py")
+    pytester.runpytest_subprocess(*options).assert_outcomes(passed=1)
 
 
 def test_what_the_host_lacks_is_skipped_but_a_missing_compiler_is_not(pytester):

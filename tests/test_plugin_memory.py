@@ -56,7 +56,7 @@ OVERRUNS = """
         run("store", scores, 100)
 
     def test_before_the_start(pl_device): run("store", pl.DeviceBuffer(10), -2)
-    def test_by_addition(pl_device): run("bump", pl.empty(3), 3)
+    def test_by_addition(pl_device): run("bump", pl.empty(30_000), 30_000)
     def test_from_guard_to_guard(pl_device): run("mirror", pl.zeros(4), pl.zeros(4), 4)
 
     def test_long_dropped(pl_device):
