@@ -19,6 +19,7 @@ from typing import (
 import numpy as np
 from _typeshed import ReadableBuffer, structseq
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
 from pylaunch._module import Module
 from pylaunch._step import Step
@@ -513,8 +514,18 @@ class TritonDispatcher:
     def __new__(cls, parts: tuple[object, ...], interface: tuple[object, ...], /) -> Self: ...
     @property
     def hits(self) -> int: ...
-    def with_grid(self, grid: object, /) -> Callable[..., Any]: ...
     def __call__(self, *args: object, **keywords: object) -> Any: ...
+
+@final
+class TritonShortcut:
+    def __new__(
+        cls, launch: Launch, compiled: object, allocate_scratch: object, guards: tuple[object, ...], /
+    ) -> Self: ...
+
+@disjoint_base
+class TritonSubscript:
+    _launch: Callable[..., Any]
+    def __getitem__(self, grid: object, /) -> Callable[..., Any]: ...
 
 def triton_device() -> Device: ...
 def call_unbatched(function: Callable[[], Any], /) -> Any: ...

@@ -113,9 +113,7 @@ static int launch_with(py_key *key, const py_launch *launch, const uint32_t *gri
                                     : "the Launch that the compiler returned has no block");
     return -1;
   }
-  pl_config config = options->config;
-  if (grid) memcpy(config.grid, grid, sizeof config.grid);
-  return py_key_launch(key, launch->kernel, &config);
+  return py_key_launch(key, launch, grid ? grid : options->config.grid);
 }
 
 static int find_and_launch(py_dispatcher *self, py_call *call, const py_binding *binding,
@@ -162,9 +160,10 @@ static int bind_and_launch(py_dispatcher *self, PyObject *grid, PyObject *const 
 
 static PyObject *dispatch(PyObject *self, PyObject *grid, PyObject *const *args, Py_ssize_t count,
                           PyObject *keywords) {
-  if (py_dispatcher_enter() < 0) return NULL;
+  int *depth = py_dispatcher_enter();
+  if (!depth) return NULL;
   int status = bind_and_launch((py_dispatcher *)self, grid, args, count, keywords);
-  py_dispatcher_leave();
+  --*depth;
   return status < 0 ? NULL : Py_NewRef(Py_None);
 }
 

@@ -157,15 +157,23 @@ int py_dispatcher_find(py_dispatcher *self, const py_key *key, PyObject **entry)
 // The key's entry is about to be replaced.
 void py_dispatcher_forget(py_dispatcher *self, const py_key *key);
 
-// A key is large, so calls that nest are refused before they exhaust the C stack. Leave if this succeeds.
-int py_dispatcher_enter(void);
-void py_dispatcher_leave(void);
+// A key is large, so calls that nest are refused before they exhaust the C stack.
+// Gives the thread's depth, to decrement on leaving, or NULL.
+int *py_dispatcher_enter(void);
 
-// Launches the key's arguments.
-static inline int py_key_launch(py_key *key, py_kernel *kernel, const pl_config *config) {
-  if (PY_CORE(pl_config_prepare(kernel->kernel, config)) < 0) return -1;
+// Launches the key's arguments. The Launch has a block.
+static inline int py_key_launch(py_key *key, const py_launch *launch, const uint32_t grid[3]) {
+  pl_kernel *kernel = launch->kernel->kernel;
+  pl_config config = launch->options.config;
+  // A Launch has been prepared, and for most the grid matters only against the device's limits.
+  bool prepared = !config.cluster[0] && !config.cooperative && !kernel->required_cluster[0];
+  for (int i = 0; i < 3; i++) {
+    config.grid[i] = grid[i];
+    prepared &= grid[i] <= key->call->device->limits.grid[i];
+  }
+  if (!prepared && PY_CORE(pl_config_prepare(kernel, &config)) < 0) return -1;
   key->call->known = key->known;
-  return py_kernel_launch(kernel, key->call, config, key->arguments, key->argument_count);
+  return py_kernel_launch(launch->kernel, key->call, &config, key->arguments, key->argument_count);
 }
 
 #endif

@@ -6,18 +6,15 @@
 
 enum { MAX_DEPTH = 24 };
 
-static _Thread_local int depth;
-
-int py_dispatcher_enter(void) {
+int *py_dispatcher_enter(void) {
+  static _Thread_local int depth;
   if (PL_UNLIKELY(depth == MAX_DEPTH)) {
     PyErr_Format(PyExc_RecursionError, "calls of dispatchers may be nested %d deep", MAX_DEPTH);
-    return -1;
+    return NULL;
   }
   depth++;
-  return 0;
+  return &depth;
 }
-
-void py_dispatcher_leave(void) { depth--; }
 
 static int read_parameter(PyObject *description, py_parameter *parameter) {
   return PyArg_ParseTuple(description, "Ui|O", &parameter->name, &parameter->flags, &parameter->fallback)

@@ -4,27 +4,29 @@
 
 #include "python/state.h"
 
-#define PY_PARTS(X) \
-  X(dtypes)         \
-  X(context)        \
-  X(device)         \
-  X(stream)         \
-  X(event)          \
-  X(pool)           \
-  X(buffer)         \
-  X(allocate)       \
-  X(export)         \
-  X(foreign)        \
-  X(code)           \
-  X(kernel)         \
-  X(launch)         \
-  X(batch)          \
-  X(graph)          \
-  X(matmul_gemm)    \
-  X(matmul_runner)  \
-  X(trace)          \
-  X(dispatcher)     \
-  X(triton)         \
+#define PY_PARTS(X)    \
+  X(dtypes)            \
+  X(context)           \
+  X(device)            \
+  X(stream)            \
+  X(event)             \
+  X(pool)              \
+  X(buffer)            \
+  X(allocate)          \
+  X(export)            \
+  X(foreign)           \
+  X(code)              \
+  X(kernel)            \
+  X(launch)            \
+  X(batch)             \
+  X(graph)             \
+  X(matmul_gemm)       \
+  X(matmul_runner)     \
+  X(trace)             \
+  X(dispatcher)        \
+  X(triton_dispatcher) \
+  X(triton_shortcut)   \
+  X(triton_subscript)  \
   X(tensor_map)
 
 #define X(part) int py_##part##_add(PyObject *module);

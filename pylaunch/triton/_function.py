@@ -23,23 +23,12 @@ from pylaunch.triton._plan import DESCRIPTOR_FLAGS
 
 
 class Interface(NamedTuple):
-    """What csrc/python/dispatcher_triton.c needs to know of Triton."""
+    """What csrc/python/triton_key.c needs to know of Triton."""
 
     descriptor_type: type
     descriptor_fields: tuple[str, ...]
     constexpr_type: type
     callable_type: type
-
-
-class Shortcut(NamedTuple):
-    """What Triton did for a key, and the guards under which it would do the same again."""
-
-    launch: _core.Launch
-    compiled: Any
-    allocate_scratch: Callable[[int, int, int], tuple[object, object]] | None
-    same_items: tuple[object, ...]
-    absent_keys: tuple[object, ...]
-    empty_lists: tuple[list[Any], ...]
 
 
 _INTERFACE = Interface(
@@ -72,12 +61,14 @@ class _Front:
 
     def __init__(self, kernel: Any, run: Callable[..., Any]) -> None:
         self._kernel, self.run = kernel, run
-        self._entries: dict[Hashable, Shortcut | None] = {}
+        self._entries: dict[Hashable, _core.TritonShortcut | None] = {}
         self._lock = threading.Lock()
         self.misses = self.fallbacks = 0
         self.dispatcher = _core.TritonDispatcher((_describe(kernel), self._entries, self._miss), _INTERFACE)
 
-    def _learn(self, compiled: Any, key: tuple[object, ...], values: tuple[Any, ...]) -> Shortcut | None:
+    def _learn(
+        self, compiled: Any, key: tuple[object, ...], values: tuple[Any, ...]
+    ) -> _core.TritonShortcut | None:
         # A hook may have vetoed the compilation, or it may be running in the background. A subclass
         # with a `run` of its own may do anything.
         if not isinstance(compiled, CompiledKernel) or self.run is not JITFunction.run:
@@ -89,8 +80,8 @@ class _Front:
         if guards is None or launcher.signature.needs_python(values):
             return None
         launch = launcher.prepare(compiled.function, launcher.signature.flatten(values)[1])
-        return Shortcut(
-            launch, compiled, launcher.allocate_scratch if launcher.needs_scratch else None, *guards
+        return _core.TritonShortcut(
+            launch, compiled, launcher.allocate_scratch if launcher.needs_scratch else None, guards
         )
 
     def _miss(
@@ -124,12 +115,10 @@ class _Front:
         return compiled
 
 
-class _Dispatched:
+class _Dispatched(_core.TritonSubscript):
     """Mixed into the class of a Triton kernel, so that to Triton and PyTorch it is still one."""
 
-    __slots__ = ()
     _front: _Front
-    __getitem__: Callable[[object], Any]
 
     def run(self, *args: Any, grid: object, warmup: bool, **keywords: Any) -> Any:
         if warmup:
@@ -139,15 +128,17 @@ class _Dispatched:
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
         if name == "run":
-            # Whoever replaces `run` expects `kernel[grid]` to call theirs.
-            self.__getitem__ = functools.partial(KernelInterface.__getitem__, self)
+            self._launch = self._launch_through_run
+
+    def _launch_through_run(self, grid: object, /, *args: Any, **keywords: Any) -> Any:
+        """Whoever replaces `run`, or has a `__getitem__` of their own, expects `kernel[grid]` to call it."""
+        return super(_core.TritonSubscript, self).__getitem__(grid)(*args, **keywords)  # type: ignore[misc]
 
 
 @functools.cache
 def _dispatched(kind: type) -> type:
-    # With `__getitem__` as a slot, each kernel has its own, and `kernel[grid]` enters no Python frame.
     # The name stays because Triton tests for it.
-    return type(kind.__name__, (_Dispatched, kind), {"__slots__": ("__getitem__",), "__module__": __name__})
+    return type(kind.__name__, (_Dispatched, kind), {"__module__": __name__})
 
 
 def _put_in_front(original: Any) -> Any:
@@ -158,9 +149,9 @@ def _put_in_front(original: Any) -> Any:
     kernel.device_caches = collections.defaultdict(kernel.create_binder)
     kernel._front = _Front(kernel, kind.run)
     if "run" in vars(original) or kind.__getitem__ is not KernelInterface.__getitem__:
-        kernel.__getitem__ = functools.partial(kind.__getitem__, kernel)
+        kernel._launch = kernel._launch_through_run
     else:
-        kernel.__getitem__ = kernel._front.dispatcher.with_grid
+        kernel._launch = kernel._front.dispatcher
     return kernel
 
 

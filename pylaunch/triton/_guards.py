@@ -17,18 +17,19 @@ _ABSENT = object()
 
 class _Guards:
     def __init__(self) -> None:
-        self.same_items: list[object] = []  # dict, key, value, its likely position in the dict; and again
-        self.absent_keys: list[object] = []  # dict, key; and again
-        self.empty_lists: list[list[Any]] = []
+        self._dicts: dict[int, tuple[dict[Any, Any], list[tuple[object, ...]]]] = {}
+        self._lists: list[list[Any]] = []
+
+    def freeze(self) -> tuple[object, ...]:
+        """In the form of csrc/python/triton_shortcut.c."""
+        return *self._lists, *((mapping, tuple(items)) for mapping, items in self._dicts.values())
 
     def item(self, mapping: dict[Any, Any], key: str | int) -> Any:
         """Reads an item that must stay the same object, or stay absent."""
-        for position, (found, value) in enumerate(mapping.copy().items()):
-            if found == key:
-                self.same_items += mapping, found, value, position
-                return value
-        self.absent_keys += mapping, key
-        return _ABSENT
+        value = mapping.get(key, _ABSENT)
+        _, items = self._dicts.setdefault(id(mapping), (mapping, []))
+        items.append((key,) if value is _ABSENT else (key, value))
+        return value
 
     def attribute(self, owner: object, name: str) -> Any:
         """Reads an attribute that must not be assigned. Triton's knobs have their defaults in the class."""
@@ -39,7 +40,7 @@ class _Guards:
         """Whether this is an empty list, which it must then stay."""
         if not isinstance(hooks, list) or hooks:
             return False
-        self.empty_lists.append(hooks)
+        self._lists.append(hooks)
         return True
 
 
@@ -90,9 +91,7 @@ def _guard_globals(guards: _Guards, kernel: Any) -> bool:
     return True
 
 
-def collect(
-    kernel: Any, compiled: Any, constants: Iterable[object]
-) -> tuple[tuple[object, ...], tuple[object, ...], tuple[list[Any], ...]] | None:
+def collect(kernel: Any, compiled: Any, constants: Iterable[object]) -> tuple[object, ...] | None:
     """The guards of a launch that Triton has just made, or None if each launch must be Triton's."""
     guards = _Guards()
     if (
@@ -101,5 +100,5 @@ def collect(
         and _guard_globals(guards, kernel)
         and all(_guard_value(guards, constant) for constant in constants)
     ):
-        return tuple(guards.same_items), tuple(guards.absent_keys), tuple(guards.empty_lists)
+        return guards.freeze()
     return None
