@@ -6,52 +6,53 @@
 
 namespace pylaunch::host {
 
-// Runs the threads that share y and z. It ends early if one has had to wait.
+// Runs a block's threads until one has had to wait, after which the scheduler runs the rest. `first` is a
+// number to count x from: the compiler follows best an index that is the loop's own counter.
 template <class Body>
-[[gnu::always_inline]] inline void for_each_x(unsigned block, unsigned width, Body thread) {
-  if (width - 1 >= 1024) __builtin_unreachable();
+[[gnu::always_inline]] inline void for_each_thread(dim3 size, int first, Body thread) {
   finish_block = nullptr;
-  blockIdx.x = block;
-  blockDim.x = width;
-  // Only where the usual `blockIdx.x * blockDim.x + threadIdx.x` cannot wrap, and is what the loop counts,
-  // does the compiler see that neighbouring threads use neighbouring addresses.
-  if (block * width < 0x7fffffffu - 2048) {
-    const int first = block * width, end = first + int(width);
-    for (int index = first; index < end && !finish_block; index++) {
+  unsigned y = 0, z = 0;
+  do {
+    threadIdx.y = y;
+    threadIdx.z = z;
+    int index = first;
+    do {
       threadIdx.x = index - first;
       thread();
-    }
-  } else {
-    for (unsigned x = 0; x < width && !finish_block; x++) {
-      threadIdx.x = x;
-      run.call_kernel(run.launch->params);
-    }
-  }
+      if (finish_block) return finish_block();
+    } while (++index < first + int(size.x));
+    if (++y == size.y) y = 0, z++;
+  } while (z < size.z);
 }
 
+[[gnu::noinline, gnu::cold]] inline void run_block_by_calls(unsigned x) {
+  blockIdx.x = x;
+  for_each_thread({blockDim.x, blockDim.y, blockDim.z}, 0, [] { run.call_kernel(run.launch->params); });
+}
+
+// Runs the blocks from `x` to `end` that share y and z.
 template <class Body>
-[[gnu::always_inline]] inline void for_each_thread(unsigned block, dim3 size, Body thread) {
-  for (unsigned z = 0; z < size.z; z++) {
-    threadIdx.z = z;
-    for (unsigned y = 0; y < size.y; y++) {
-      threadIdx.y = y;
-      for_each_x(block, size.x, thread);
-      if (finish_block) return finish_block();
-    }
+[[gnu::always_inline]] inline void for_each_block_in_row(unsigned x, unsigned end, Body thread) {
+  const dim3 size(blockDim.x, blockDim.y, blockDim.z);
+  if (size.x - 1 >= 1024) __builtin_unreachable();
+  // Only where the usual `blockIdx.x * blockDim.x + threadIdx.x` cannot wrap does the compiler see that
+  // neighbouring threads use neighbouring addresses.
+  for (; x < end && x * size.x < 0x7fffffffu - 2048; x++) {
+    blockIdx.x = x;
+    blockDim.x = size.x;
+    for_each_thread(size, x * size.x, thread);
   }
+  for (; x < end; x++) run_block_by_calls(x);
 }
 
 template <class Body>
 [[gnu::always_inline]] inline void for_each_block(Body thread) {
-  const dim3 grid(gridDim.x, gridDim.y), size(blockDim.x, blockDim.y, blockDim.z);
   unsigned x = blockIdx.x;
-  for (unsigned long left = run.block_count; left; left--) {
-    for_each_thread(x, size, thread);
-    if (++x < grid.x) continue;
-    x = 0;
-    if (++blockIdx.y < grid.y) continue;
-    blockIdx.y = 0;
-    blockIdx.z++;
+  for (unsigned long left = run.block_count; left; x = 0) {
+    unsigned count = min(left, (unsigned long)(gridDim.x - x));
+    for_each_block_in_row(x, x + count, thread);
+    left -= count;
+    if (++blockIdx.y == gridDim.y) blockIdx.y = 0, blockIdx.z++;
   }
 }
 
