@@ -1,140 +1,113 @@
 // Encoded descriptors, by device and fields. The tables have a fixed size and hold only numbers.
 //
-// Each part has a flag of its own. A thread that finds it taken does without that part, so nobody waits.
+// Nobody waits here, and a hit takes no lock: an entry's version is odd while it is being written, and a
+// reader that sees it change has missed. Tags are only hints, and counters may lose a count to a race.
 #include <string.h>
 
 #include "core/tensor_map.h"
 
-enum { SET_BITS = 8, WAYS = 8, PATTERN_BITS = 7, LAYOUT_BYTES = offsetof(pl_tensor_map, address) };
+enum {
+  SET_BITS = 8,
+  WAYS = 8,
+  PATTERN_BITS = 7,
+  KEY_WORDS = sizeof(pl_tensor_map) / sizeof(uint64_t),
+  LAYOUT_WORDS = offsetof(pl_tensor_map, address) / sizeof(uint64_t),
+  ENCODED_WORDS = PL_TENSOR_MAP_BYTES / sizeof(uint64_t),
+};
 
 _Static_assert(sizeof(pl_tensor_format) == 72 && sizeof(pl_tensor_map) == 152, "keys must have no padding");
 
 typedef struct {
-  const pl_device *device;
-  pl_tensor_map map;
-  unsigned char encoded[PL_TENSOR_MAP_BYTES];
+  _Atomic uint64_t version;
+  _Atomic(const pl_device *) device;
+  _Atomic uint64_t key[KEY_WORDS], encoded[ENCODED_WORDS];
 } entry;
 
-// One cache line, so that a miss reads no entry. Only the holder of `busy` writes to it.
+// One cache line, so that a miss reads no entry.
 typedef struct {
-  _Alignas(64) uint32_t tags[WAYS];  // 0 for a free way
-  _Atomic uint64_t hits, inserted;
-  atomic_flag busy;
+  _Alignas(64) _Atomic uint32_t tags[WAYS];
+  _Atomic uint64_t hits, misses;
 } set;
-
-// A recent descriptor, from which one that differs only in its address is made for less than encoding it.
-typedef struct {
-  atomic_flag busy;
-  entry entry;
-} pattern;
 
 static set sets[1 << SET_BITS];
 static entry entries[1 << SET_BITS][WAYS];
-static pattern patterns[1 << PATTERN_BITS];
-static _Atomic uint64_t bypassed;
+// Recent descriptors by layout. One that differs only in its address is made from these for less.
+static entry patterns[1 << PATTERN_BITS];
 
-static bool try_take(atomic_flag *busy) {
-  return !atomic_flag_test_and_set_explicit(busy, memory_order_acquire);
-}
-static void give_back(atomic_flag *busy) { atomic_flag_clear_explicit(busy, memory_order_release); }
 static void count(_Atomic uint64_t *counter) { pl_store(*counter, pl_load(*counter) + 1); }
 
-// All but the address. By words, as the key was just written: wider loads would wait for those stores.
-static bool has_layout(const entry *entry, const pl_device *device, const pl_tensor_map *map) {
-  uint64_t difference = 0;
+// Whether the entry's key starts with `words` words of `map`. It may overwrite `encoded` even if not.
+static inline bool read_entry(entry *entry, const pl_device *device, const pl_tensor_map *map, size_t words,
+                              char *encoded) {
+  uint64_t version = pl_load(entry->version), difference = version & 1;
 #pragma GCC unroll 32
-  for (size_t offset = 0; offset < LAYOUT_BYTES; offset += sizeof(uint64_t))
-    difference |= pl_word_at(&entry->map, offset) ^ pl_word_at(map, offset);
-  return !difference && entry->device == device;
+  for (size_t i = 0; i < words; i++) difference |= pl_load(entry->key[i]) ^ pl_word_at(map, i);
+  if (difference || pl_load(entry->device) != device) return false;
+#pragma GCC unroll 32
+  for (size_t i = 0; i < ENCODED_WORDS; i++) {
+    uint64_t word = pl_load(entry->encoded[i]);
+    memcpy(encoded + i * sizeof word, &word, sizeof word);
+  }
+  return pl_load(entry->version) == version;
 }
 
-static void remember(entry *entry, const pl_device *device, const pl_tensor_map *map, const void *encoded) {
-  entry->device = device;
-  entry->map = *map;
-  memcpy(entry->encoded, encoded, sizeof entry->encoded);
+// Leaves the entry to another thread that is writing it.
+static void write_entry(entry *entry, const pl_device *device, const pl_tensor_map *map,
+                        const char *encoded) {
+  uint64_t version = pl_load(entry->version);
+  if (version & 1 || !atomic_compare_exchange_strong(&entry->version, &version, version + 1)) return;
+  pl_store(entry->device, device);
+#pragma GCC unroll 32
+  for (size_t i = 0; i < KEY_WORDS; i++) pl_store(entry->key[i], pl_word_at(map, i));
+#pragma GCC unroll 32
+  for (size_t i = 0; i < ENCODED_WORDS; i++) pl_store(entry->encoded[i], pl_word_at(encoded, i));
+  pl_store(entry->version, version + 2);
 }
 
-static pl_status encode_afresh(pl_device *device, const pl_tensor_map *map, void *encoded) {
-  PL_TRY(pl_tensor_map_check(device, map));
-  return device->backend->tensor_map_encode(device, map, encoded);
-}
-
-static pl_status encode_like(entry *recent, pl_device *device, const pl_tensor_map *map, void *encoded) {
-  if (has_layout(recent, device, map)) {
+static pl_status encode(pl_device *device, const pl_tensor_map *map, entry *pattern, char *encoded) {
+  if (read_entry(pattern, device, map, LAYOUT_WORDS, encoded)) {
     PL_TRY(pl_tensor_address_check(map));
-    memcpy(encoded, recent->encoded, sizeof recent->encoded);
     return device->backend->tensor_map_readdress(device, map, encoded);
   }
-  PL_TRY(encode_afresh(device, map, encoded));
-  remember(recent, device, map, encoded);
-  return PL_OK;
-}
-
-static pl_status encode(pl_device *device, const pl_tensor_map *map, uint64_t layout_hash, void *target) {
-  _Alignas(PL_TENSOR_MAP_BYTES) unsigned char encoded[PL_TENSOR_MAP_BYTES];
-  pattern *pattern = &patterns[layout_hash >> (64 - PATTERN_BITS)];
-  pl_status status;
-  if (PL_LIKELY(try_take(&pattern->busy))) {
-    status = encode_like(&pattern->entry, device, map, encoded);
-    give_back(&pattern->busy);
-  } else {
-    status = encode_afresh(device, map, encoded);
-  }
-  if (!status) memcpy(target, encoded, sizeof encoded);
-  return status;
-}
-
-static const entry *find(size_t index, uint32_t tag, const pl_device *device, const pl_tensor_map *map) {
-  for (int way = 0; way < WAYS; way++) {
-    const entry *entry = &entries[index][way];
-    if (sets[index].tags[way] == tag && entry->map.address == map->address && has_layout(entry, device, map))
-      return entry;
-  }
-  return NULL;
-}
-
-static pl_status insert(size_t index, uint32_t tag, pl_device *device, const pl_tensor_map *map,
-                        uint64_t layout_hash, void *target) {
-  size_t way = pl_load(sets[index].inserted) % WAYS;
-  entry *oldest = &entries[index][way];
-  for (size_t offset = 0; offset < sizeof *oldest; offset += 64)
-    __builtin_prefetch((char *)oldest + offset, 1);
-  PL_TRY(encode(device, map, layout_hash, target));
-  remember(oldest, device, map, target);
-  sets[index].tags[way] = tag;
-  count(&sets[index].inserted);
+  PL_TRY(pl_tensor_map_check(device, map));
+  PL_TRY(device->backend->tensor_map_encode(device, map, encoded));
+  write_entry(pattern, device, map, encoded);
   return PL_OK;
 }
 
 pl_status pl_tensor_map_encode(pl_device *device, const pl_tensor_map *map, void *target) {
   PL_TRY(pl_device_check(device));
-  uint64_t layout_hash = pl_hash_bytes(map, LAYOUT_BYTES);
+  uint64_t layout_hash = pl_hash_bytes(map, offsetof(pl_tensor_map, address));
   uint64_t hash = pl_hash_mix(pl_hash_mix(layout_hash, map->address), 0);
-  size_t index = hash >> (64 - SET_BITS);
-  uint32_t tag = (uint32_t)hash | 1;
-  if (PL_UNLIKELY(!try_take(&sets[index].busy))) {
-    atomic_fetch_add(&bypassed, 1);
-    return encode(device, map, layout_hash, target);
+  set *set = &sets[hash >> (64 - SET_BITS)];
+  entry *ways = entries[set - sets];
+  uint32_t tag = (uint32_t)hash;
+  for (int way = 0; way < WAYS; way++) {
+    if (pl_load(set->tags[way]) == tag && read_entry(&ways[way], device, map, KEY_WORDS, target)) {
+      count(&set->hits);
+      return PL_OK;
+    }
   }
-  pl_status status = PL_OK;
-  const entry *found = find(index, tag, device, map);
-  if (found) {
-    memcpy(target, found->encoded, sizeof found->encoded);
-    count(&sets[index].hits);
-  } else {
-    status = insert(index, tag, device, map, layout_hash, target);
-  }
-  give_back(&sets[index].busy);
-  return status;
+
+  size_t oldest = pl_load(set->misses) % WAYS;
+  for (size_t offset = 0; offset < sizeof(entry); offset += 64)
+    __builtin_prefetch((char *)&ways[oldest] + offset, 1);
+  _Alignas(PL_TENSOR_MAP_BYTES) char encoded[PL_TENSOR_MAP_BYTES];
+  PL_TRY(encode(device, map, &patterns[layout_hash >> (64 - PATTERN_BITS)], encoded));
+  write_entry(&ways[oldest], device, map, encoded);
+  pl_store(set->tags[oldest], tag);
+  count(&set->misses);
+  memcpy(target, encoded, sizeof encoded);
+  return PL_OK;
 }
 
 pl_tensor_cache_usage pl_tensor_cache_measure(void) {
-  pl_tensor_cache_usage usage = {.misses = pl_load(bypassed), .capacity = PL_COUNT(sets) * WAYS};
+  pl_tensor_cache_usage usage = {.capacity = PL_COUNT(sets) * WAYS};
   for (size_t i = 0; i < PL_COUNT(sets); i++) {
-    uint64_t inserted = pl_load(sets[i].inserted);
+    uint64_t misses = pl_load(sets[i].misses);
     usage.hits += pl_load(sets[i].hits);
-    usage.misses += inserted;
-    usage.size += inserted < WAYS ? inserted : WAYS;
+    usage.misses += misses;
+    usage.size += misses < WAYS ? misses : WAYS;
   }
   return usage;
 }

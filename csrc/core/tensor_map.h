@@ -75,9 +75,9 @@ typedef struct {
 } pl_tensor_type_info;
 extern const pl_tensor_type_info pl_tensor_types[PL_TENSOR_TYPE_COUNT];
 
-static inline uint64_t pl_word_at(const void *bytes, size_t offset) {
+static inline uint64_t pl_word_at(const void *bytes, size_t index) {
   uint64_t word;
-  __builtin_memcpy(&word, (const char *)bytes + offset, sizeof word);
+  __builtin_memcpy(&word, (const char *)bytes + index * sizeof word, sizeof word);
   return word;
 }
 
@@ -85,9 +85,9 @@ static inline uint64_t pl_word_at(const void *bytes, size_t offset) {
 static inline uint64_t pl_hash_bytes(const void *key, size_t size) {
   uint64_t sum = 0, factor = 1;
 #pragma GCC unroll 32
-  for (size_t offset = 0; offset < size; offset += sizeof(uint64_t)) {
+  for (size_t i = 0; i < size / sizeof(uint64_t); i++) {
     factor *= 0xd1342543de82ef95u;
-    sum += pl_word_at(key, offset) * factor;
+    sum += pl_word_at(key, i) * factor;
   }
   return pl_hash_mix(sum >> 32, sum);
 }

@@ -112,12 +112,6 @@ static void tensor_map_dealloc(py_tensor_map *self) {
   Py_DECREF(type);
 }
 
-static int place(py_call *call, const void *encoded, void *target, size_t size) {
-  if (size != PY_DESCRIPTOR_BYTES) return py_descriptor_upload(call, encoded, target);
-  memcpy(target, encoded, PY_DESCRIPTOR_BYTES);
-  return 0;
-}
-
 int py_tensor_map_pack(py_call *call, PyObject *map, void *target, size_t size) {
   py_tensor_map *self = (py_tensor_map *)map;
   if (PL_UNLIKELY(self->device != call->device)) {
@@ -131,13 +125,16 @@ int py_tensor_map_pack(py_call *call, PyObject *map, void *target, size_t size) 
     PyErr_SetString(PyExc_ValueError, "the descriptor's array has moved: make a new TensorMap");
     return -1;
   }
-  return place(call, self->encoded, target, size);
+  if (size != PY_DESCRIPTOR_BYTES) return py_descriptor_upload(call, self->encoded, target);
+  memcpy(target, self->encoded, sizeof self->encoded);
+  return 0;
 }
 
 int py_tensor_map_pack_fields(py_call *call, const pl_tensor_map *map, void *target, size_t size) {
+  if (size == PY_DESCRIPTOR_BYTES) return PY_CORE(pl_tensor_map_encode(call->device, map, target));
   unsigned char encoded[PY_DESCRIPTOR_BYTES];
   if (PY_CORE(pl_tensor_map_encode(call->device, map, encoded)) < 0) return -1;
-  return place(call, encoded, target, size);
+  return py_descriptor_upload(call, encoded, target);
 }
 
 static PyObject *tensor_map_bytes(py_tensor_map *self, PyObject *unused) {
