@@ -28,6 +28,7 @@ ROUNDS = 10
 
 
 def c_loop(plan, arrays):
+    """The plan's own algorithm, called from C."""
     library = harness.load_c("blaslt.c", f"-I{toolchain.ROOT / 'csrc'}", "-ldl")
     if library.prepare(os.fsencode(_library.path()), plan.algorithm._opaque):
         raise RuntimeError("the C baseline could not set cuBLASLt up")
@@ -50,6 +51,9 @@ def host_time(device):
         return harness.loop(statement, f=function, **dict(zip("abc", arrays, strict=True)))
 
     cases = {"cublasLtMatmul from C": c_loop(plan, arrays), "plan": loop("f(a, b, c)", plan, arrays)}
+    with_tma = Matmul(*arrays)
+    with_tma.algorithm = max(plan.algorithms(), key=lambda algorithm: algorithm.caps.min_alignment_a_bytes)
+    cases["the library's own first choice, in a plan"] = loop("f(a, b, c)", with_tma, arrays)
     with harness.attempt("PyTorch"):
         import torch
 

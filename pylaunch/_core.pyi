@@ -591,10 +591,23 @@ class Gemm:
         bias: int,
         bias_dtype: np.dtype[Any],
     ) -> Self: ...
-    def suggest(self, count: int, max_workspace: int, /) -> list[tuple[bytes, int, float]]:
+    def suggest(
+        self, count: int, max_workspace: int, alignments: tuple[int, ...], /
+    ) -> list[tuple[bytes, int, float]]:
         """The heuristic's algorithms, each with its workspace and waves."""
     def check(self, algorithm: bytes, /) -> tuple[int, float]:
         """The algorithm's workspace and waves, or a ValueError if the library rejects it."""
+
+@disjoint_base
+class MatmulBase:
+    """Hands each call to ``_call``."""
+
+    _call: Callable[..., None]
+    def __new__(cls, *args: Any, **keywords: Any) -> Self: ...
+    def __call__(
+        self, a: Any, b: Any, out: Any, alpha: float = 1, beta: float = 0, stream: _StreamLike | None = None
+    ) -> None:
+        """Queues ``out = epilogue(alpha * a @ b + beta * out + bias)``."""
 
 @final
 class MatmulRunner:

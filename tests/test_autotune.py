@@ -195,7 +195,7 @@ def test_bad_arguments(args, options, error, message):
 def test_ptx_and_spills(args):
     def build(ptx):
         source = """extern "C" __global__ void add(int *x, int n) {
-            int table[64];
+            volatile int table[64];
             for (int i = 0; i < 64; i++) table[i] = i * (n / 256);
             x[threadIdx.x] = table[x[threadIdx.x] + 1];
         }"""

@@ -18,18 +18,25 @@ def library(pl_device):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32", "float16"])
-@pytest.mark.parametrize("shape", [(64, 128, 512), (33, 35, 37), (1, 64, 64)])
+@pytest.mark.parametrize("shape", [(64, 128, 512), (64, 64, 64), (33, 35, 37), (1, 64, 64)])
 def test_every_candidate_is_right_also_on_another_plan(dtype, shape):
     arrays = operands(*shape, dtype)
     plan, other = Matmul(*arrays), Matmul(*arrays)
     candidates = plan.algorithms(8)
-    assert 1 <= len(candidates) <= 8 and candidates[0] == plan.algorithm
+    assert 1 <= len(candidates) <= 8 and plan.algorithms(1) == [plan.algorithm]
     for algorithm in candidates:
         print(algorithm, algorithm.caps)
         assert 0 <= algorithm.workspace <= 32 << 20 and algorithm.waves >= 0
         for user in (plan, other):
             user.algorithm = algorithm
             assert_computes(user, *arrays)
+
+
+@pytest.mark.pl_gpu(min_cc=(9, 0))
+def test_a_small_product_starts_with_an_algorithm_that_needs_no_tma():
+    first, *others = Matmul(*operands(64, 64, 64, "float16")).algorithms()
+    assert first.caps.min_alignment_a_bytes < 16 and first not in others
+    assert max(it.caps.min_alignment_a_bytes for it in others) == 16
 
 
 def test_max_workspace():

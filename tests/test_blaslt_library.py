@@ -63,7 +63,8 @@ def test_declarations_match_the_header(header):
     for name, (result, parameters) in _library.PROTOTYPES.items():
         codes = ", ".join(str(abi(kind)) for kind in (result, *parameters))
         source += f"static_assert(abi_of({name}) == std::tuple({codes}));\n"
-    folders = [f"-I{it}" for it in (ROOT / "csrc", header.parent, toolchain.cuda_include_dir())]
+    # The header's own includes may be in other wheels, or only in a toolkit.
+    folders = [f"-I{it}" for it in (ROOT / "csrc", header.parent, *toolchain.include_candidates())]
     command = ["c++", "-std=c++17", "-fsyntax-only", *folders, "-xc++", "-"]
     done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr

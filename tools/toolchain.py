@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parent.parent
 OLDEST_HEADERS = 12040
 
 
-def _include_candidates() -> Iterator[Path]:
+def include_candidates() -> Iterator[Path]:
     for entry in sys.path:
         yield Path(entry, "nvidia/cu13/include")
     for variable in ("CUDA_HOME", "CUDA_PATH"):
@@ -32,7 +32,7 @@ def _include_candidates() -> Iterator[Path]:
 
 def cuda_include_dir() -> Path:
     """The folder of cuda.h: the nvidia-cuda-runtime wheel's, else an installed toolkit's."""
-    for folder in _include_candidates():
+    for folder in include_candidates():
         if (folder / "cuda.h").is_file():
             version = re.search(rb"#define CUDA_VERSION (\d+)", (folder / "cuda.h").read_bytes())
             if version and int(version[1]) >= OLDEST_HEADERS:

@@ -12,7 +12,7 @@ struct pl_gemm {
   lt_handle *handle;
   lt_operation *operation;
   lt_layout *a, *b, *c, *d;
-  uint32_t alignments[PL_GEMM_MATRICES];
+  bool narrow;  // D has fewer bits than the sums
   bool in_double;
   bool has_c;  // C is D before the product, but cannot be fp8: beta is 0 then
 };
@@ -163,7 +163,7 @@ pl_status pl_gemm_create(const char *library, pl_device *device, const pl_gemm_s
   made->handle = handle;
   made->in_double = spec->matrices[PL_GEMM_A].dtype == PL_F64;
   made->has_c = pl_dtypes[spec->matrices[PL_GEMM_D].dtype].size > 1;
-  for (int role = 0; role < PL_GEMM_MATRICES; role++) made->alignments[role] = spec->matrices[role].alignment;
+  made->narrow = pl_dtypes[spec->matrices[PL_GEMM_D].dtype].size < sizeof(float);
   status = describe(made, spec);
   if (status) {
     pl_gemm_destroy(made);
@@ -183,10 +183,15 @@ void pl_gemm_destroy(pl_gemm *gemm) {
   free(gemm);
 }
 
-static pl_status ask_heuristic(const pl_gemm *gemm, lt_preference *preference, size_t max_workspace,
+static pl_status ask_heuristic(const pl_gemm *gemm, lt_preference *preference, const pl_gemm_wishes *wishes,
                                lt_result *results, int *count) {
-  const uint32_t *bytes = gemm->alignments;
-  PL_TRY(LT_SET(MatmulPreference, preference, MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t, max_workspace));
+  const uint32_t *bytes = wishes->alignments;
+  PL_TRY(
+      LT_SET(MatmulPreference, preference, MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t, wishes->max_workspace));
+  if (gemm->narrow) {  // the other schemes round each part of a split sum to D's type
+    PL_TRY(LT_SET(MatmulPreference, preference, MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t,
+                  LT_CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
+  }
   PL_TRY(LT_SET(MatmulPreference, preference, MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, uint32_t, bytes[PL_GEMM_A]));
   PL_TRY(LT_SET(MatmulPreference, preference, MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, uint32_t, bytes[PL_GEMM_B]));
   PL_TRY(LT_SET(MatmulPreference, preference, MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, uint32_t, bytes[PL_GEMM_D]));
@@ -202,7 +207,7 @@ static pl_status ask_heuristic(const pl_gemm *gemm, lt_preference *preference, s
   return pl_cuda_leave(&scope, status);
 }
 
-pl_status pl_gemm_suggest(const pl_gemm *gemm, size_t max_workspace, pl_gemm_algorithm *algorithms,
+pl_status pl_gemm_suggest(const pl_gemm *gemm, const pl_gemm_wishes *wishes, pl_gemm_algorithm *algorithms,
                           int *count) {
   lt_preference *preference;
   PL_TRY(LT(MatmulPreferenceCreate, &preference));
@@ -211,7 +216,7 @@ pl_status pl_gemm_suggest(const pl_gemm *gemm, size_t max_workspace, pl_gemm_alg
     lt.MatmulPreferenceDestroy(preference);
     return pl_fail_malloc();
   }
-  pl_status status = ask_heuristic(gemm, preference, max_workspace, results, count);
+  pl_status status = ask_heuristic(gemm, preference, wishes, results, count);
   int usable = 0;
   for (int i = 0; !status && i < *count; i++) {
     if (results[i].state != LT_CUBLAS_STATUS_SUCCESS) continue;
@@ -245,9 +250,9 @@ pl_status pl_gemm_run(const pl_gemm *gemm, const pl_gemm_algorithm *algorithm,
   const void *beta = gemm->in_double ? (const void *)&operands->beta : &floats[1];
   void *a = (void *)operands->matrices[PL_GEMM_A], *b = (void *)operands->matrices[PL_GEMM_B],
        *d = (void *)operands->matrices[PL_GEMM_D], *c = gemm->has_c ? d : NULL;
-  // Relaxed, because an algorithm's first run loads its code, which may happen during a capture.
   pl_cuda_scope scope;
-  PL_TRY(pl_cuda_enter_relaxed(gemm->device, &scope));
+  pl_may_block();
+  PL_TRY(pl_cuda_enter(gemm->device, &scope));
   return pl_cuda_leave(&scope, LT(Matmul, gemm->handle, gemm->operation, alpha, a, gemm->a, b, gemm->b, beta,
                                   c, gemm->c, d, gemm->d, (const lt_algorithm *)algorithm->opaque,
                                   (void *)operands->workspace, algorithm->workspace, stream));

@@ -16,8 +16,7 @@ typedef struct {
   pl_dtype dtype;
   int64_t rows, columns, column_stride, batch_stride;
   bool transposed;
-  uint32_t alignment;  // bytes that every call's address is a multiple of
-  uintptr_t scale;     // of a float on the device, or 0
+  uintptr_t scale;  // of a float on the device, or 0
 } pl_gemm_matrix;
 
 typedef struct {
@@ -28,6 +27,12 @@ typedef struct {
   uintptr_t bias;  // or 0
   pl_dtype bias_dtype;
 } pl_gemm_spec;
+
+// What the heuristic may count on.
+typedef struct {
+  size_t max_workspace;
+  uint32_t alignments[PL_GEMM_MATRICES];  // in bytes, of every call's addresses
+} pl_gemm_wishes;
 
 // One way to compute a product.
 typedef struct {
@@ -50,7 +55,7 @@ pl_status pl_gemm_create(const char *library, pl_device *device, const pl_gemm_s
 void pl_gemm_destroy(pl_gemm *gemm);
 
 // The heuristic's candidates, best first: at most `*count`, which becomes their number and may be 0.
-pl_status pl_gemm_suggest(const pl_gemm *gemm, size_t max_workspace, pl_gemm_algorithm *algorithms,
+pl_status pl_gemm_suggest(const pl_gemm *gemm, const pl_gemm_wishes *wishes, pl_gemm_algorithm *algorithms,
                           int *count);
 // Fills in the workspace and the waves, or gives PL_INVALID if the library rejects the algorithm.
 pl_status pl_gemm_check(const pl_gemm *gemm, pl_gemm_algorithm *algorithm);

@@ -20,6 +20,7 @@
   X(launch)            \
   X(batch)             \
   X(graph)             \
+  X(matmul_base)       \
   X(matmul_gemm)       \
   X(matmul_runner)     \
   X(trace)             \

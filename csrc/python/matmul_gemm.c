@@ -29,8 +29,8 @@ static int read_matrix(PyObject *fields, void *target) {
   long long rows, columns, column_stride, batch_stride;
   unsigned long long scale;
   int transposed;
-  if (!PyArg_Parse(fields, "(O&LLLLpIK)", py_gemm_read_dtype, &matrix->dtype, &rows, &columns, &column_stride,
-                   &batch_stride, &transposed, &matrix->alignment, &scale)) {
+  if (!PyArg_Parse(fields, "(O&LLLLpK)", py_gemm_read_dtype, &matrix->dtype, &rows, &columns, &column_stride,
+                   &batch_stride, &transposed, &scale)) {
     return 0;
   }
   matrix->rows = rows;
@@ -96,11 +96,17 @@ static PyObject *list_algorithms(const pl_gemm_algorithm *algorithms, int count)
 static PyObject *gemm_suggest(py_gemm *self, PyObject *args) {
   int count;
   Py_ssize_t max_workspace;
-  if (!PyArg_ParseTuple(args, "in:suggest", &count, &max_workspace)) return NULL;
+  pl_gemm_wishes wishes;
+  uint32_t *bytes = wishes.alignments;
+  if (!PyArg_ParseTuple(args, "in(III):suggest", &count, &max_workspace, &bytes[PL_GEMM_A], &bytes[PL_GEMM_B],
+                        &bytes[PL_GEMM_D])) {
+    return NULL;
+  }
+  wishes.max_workspace = (size_t)max_workspace;
   if (count < 1) return PyList_New(0);
   pl_gemm_algorithm *algorithms = PyMem_New(pl_gemm_algorithm, count);
   if (!algorithms) return PyErr_NoMemory();
-  int failed = PY_CORE(pl_gemm_suggest(self->gemm, (size_t)max_workspace, algorithms, &count));
+  int failed = PY_CORE(pl_gemm_suggest(self->gemm, &wishes, algorithms, &count));
   PyObject *list = failed ? NULL : list_algorithms(algorithms, count);
   PyMem_Free(algorithms);
   return list;
@@ -115,7 +121,8 @@ static PyObject *gemm_check(py_gemm *self, PyObject *opaque) {
 }
 
 static PyMethodDef gemm_methods[] = {
-    {"suggest", (PyCFunction)gemm_suggest, METH_VARARGS, "suggest($self, count, max_workspace, /)\n--\n\n"},
+    {"suggest", (PyCFunction)gemm_suggest, METH_VARARGS,
+     "suggest($self, count, max_workspace, alignments, /)\n--\n\n"},
     {"check", (PyCFunction)gemm_check, METH_O, "check($self, algorithm, /)\n--\n\n"},
     {0},
 };

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
 from pylaunch.blaslt._attributes import Capabilities, Config
-from pylaunch.blaslt._problem import Problem, roles
+from pylaunch.blaslt._problem import Problem
+from pylaunch.blaslt._request import Request
+
+_SMALL_SIDE = 128
+_BELOW_TMA_ALIGNMENT = 8
 
 
 class Checked(NamedTuple):
@@ -62,7 +67,8 @@ class Algorithm:  # noqa: PLW1641 - it is mutable, and so not hashable
         return self._make(self._problem, self._opaque, self._checked)
 
     def __eq__(self, other: object) -> bool:
-        return self._opaque == other._opaque if isinstance(other, Algorithm) else NotImplemented
+        # The bytes of one and the same candidate can differ from one search to the next.
+        return repr(self.config) == repr(other.config) if isinstance(other, Algorithm) else NotImplemented
 
     def __repr__(self) -> str:
         try:
@@ -90,14 +96,12 @@ class Algorithm:  # noqa: PLW1641 - it is mutable, and so not hashable
 
     def _check_alignment(self) -> None:
         """The library's check sees no addresses."""
-        for name, letter, matrix in zip(
-            roles(self._problem.swapped), "abd", self._problem.matrices, strict=True
-        ):
+        for letter, (name, alignment) in zip("abd", self._problem.alignments.items(), strict=True):
             needed = getattr(self.caps, f"min_alignment_{letter}_bytes")
-            if needed > matrix.alignment:
+            if needed > alignment:
                 raise ValueError(
                     f"Matmul: {name}: the algorithm needs an alignment of {needed} bytes, "
-                    f"and the plan is for {matrix.alignment}"
+                    f"and the plan is for {alignment}"
                 )
 
     def _runnable(self) -> Checked:
@@ -112,5 +116,29 @@ class Algorithm:  # noqa: PLW1641 - it is mutable, and so not hashable
 
 def suggest(problem: Problem, count: int) -> list[Algorithm]:
     """The heuristic's candidates, best first."""
-    found = map(Checked._make, problem.gemm.suggest(count, problem.request.max_workspace))
-    return [Algorithm._make(problem, checked.opaque, checked) for checked in found]
+
+    def wrap(found: list[tuple[bytes, int, float]]) -> list[Algorithm]:
+        return [Algorithm._make(problem, it[0], Checked(*it)) for it in found]
+
+    usual = wrap(problem.suggest(count))
+    if not _is_dwarfed_by_its_launch(problem.request):
+        return usual
+    lean = [it for it in wrap(problem.suggest(1, _BELOW_TMA_ALIGNMENT)) if not it.workspace]
+    return (lean + [it for it in usual if it not in lean])[:count]
+
+
+def _is_dwarfed_by_its_launch(request: Request) -> bool:
+    """The heuristic ranks by the GPU's time alone, and from Hopper on it favours kernels that use TMA.
+
+    Their descriptors cost the host more than a small product costs the GPU.
+    """
+    a, _, out = request.operands.values()
+    depth = a.shape[-1]
+    return (
+        request.device.compute_capability >= (9, 0)
+        and a.dtype.itemsize == 2
+        and request.bias is None
+        and request.epilogue is None
+        and depth <= _SMALL_SIDE
+        and depth * math.prod(out.shape) <= _SMALL_SIDE**3
+    )

@@ -42,7 +42,6 @@ class Matrix(NamedTuple):
     column_stride: int
     batch_stride: int
     transposed: bool
-    alignment: int
     scale: int = 0
 
 
@@ -83,9 +82,7 @@ def as_matrix(name: str, operand: Operand, batch: tuple[int, ...], *, flip: bool
     A vector lies both ways in memory: it is then given as ``transposed`` says.
     """
     size = operand.dtype.itemsize
-    copied = operand.copy_strides is not None
     strides = [stride // size for stride in operand.copy_strides or operand.strides]
-    alignment = WIDEST_ACCESS if copied else operand.alignment
     batch_stride = _batch_stride(name, operand.shape[:-2], strides[:-2], batch)
     axes = list(zip(operand.shape[-2:], strides[-2:], strict=True))
     for turned in (transposed, not transposed):
@@ -93,7 +90,7 @@ def as_matrix(name: str, operand: Operand, batch: tuple[int, ...], *, flip: bool
         if columns == 1 or not operand.extent:
             column_stride = align_size(max(rows, 1), WIDEST_ACCESS)  # never stepped over, but looked at
         if (rows == 1 or row_stride == 1 or not operand.extent) and column_stride >= rows:
-            return Matrix(operand.dtype, rows, columns, column_stride, batch_stride, turned, alignment)
+            return Matrix(operand.dtype, rows, columns, column_stride, batch_stride, turned)
     raise ValueError(
         f"Matmul: {name}: expected a row-major or a column-major matrix, got byte strides {operand.strides}"
     )

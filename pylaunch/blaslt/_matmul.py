@@ -6,15 +6,16 @@ import operator
 import os
 import threading
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pylaunch._core import MatmulBase
 from pylaunch.blaslt import _problem, _request, _saved, _tuning
 from pylaunch.blaslt._algorithm import Algorithm, suggest
 
 _MOST_CANDIDATES = 1024
 
 
-class Matmul:
+class Matmul(MatmulBase):
     """A plan for ``out = epilogue(alpha * a @ b + beta * out + bias)`` on arrays laid out like these.
 
     Call it as ``plan(a, b, out, alpha=1, beta=0, stream=None)``. ``a``, ``b`` and ``out`` only give the plan
@@ -24,8 +25,7 @@ class Matmul:
     scales multiply fp8 operands, and each is a number or an array of one float32.
     """
 
-    # `__call__` is a slot that holds the native runner, so a call enters no Python frame.
-    __slots__ = ("__call__", "__weakref__", "_algorithm", "_lock", "_problem")
+    __slots__ = ("__weakref__", "_algorithm", "_lock", "_problem")
 
     def __init__(
         self,
@@ -47,12 +47,6 @@ class Matmul:
         )
         self._lock = threading.RLock()  # keeps the runner that of the chosen algorithm
         self.algorithm = self.algorithms(1)[0]
-
-    if TYPE_CHECKING:
-
-        def __call__(
-            self, a: Any, b: Any, out: Any, alpha: float = 1, beta: float = 0, stream: Any = None
-        ) -> None: ...
 
     def algorithms(self, count: int = 8) -> list[Algorithm]:
         """At most ``count`` of the heuristic's candidates, best first."""
@@ -77,7 +71,7 @@ class Matmul:
         with self._lock:
             algorithm._on_change = weakref.WeakMethod(self._forget_runner)
             checked = algorithm._runnable()
-            self._set_call(self._problem.runner(checked.opaque, checked.workspace))
+            self._call = self._problem.runner(checked.opaque, checked.workspace)
             self._algorithm = algorithm
 
     def autotune(self, count: int = 16, *, flush_l2: bool = False, stream: Any = None) -> Algorithm:
@@ -105,13 +99,10 @@ class Matmul:
         copied = [name for name, operand in self._problem.operands.items() if operand.copy_strides]
         return f"<Matmul {self._problem.request}{', copying ' if copied else ''}{' and '.join(copied)}>"
 
-    def _set_call(self, function: object) -> None:
-        setattr(self, "__call__", function)  # noqa: B010 - type checkers take it for a method
-
     def _forget_runner(self) -> None:
         """A configuration may be invalid between two changes, so the next call checks it."""
         with self._lock:
-            self._set_call(self._check_and_call)
+            self._call = self._check_and_call
 
     def _check_and_call(self, *args: Any, **keywords: Any) -> None:
         with self._lock:

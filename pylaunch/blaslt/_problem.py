@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pylaunch._core import DeviceBuffer, Gemm, MatmulRunner
 from pylaunch._errors import UnsupportedError
 from pylaunch.blaslt import _layout, _library
-from pylaunch.blaslt._layout import Matrix, Operand
+from pylaunch.blaslt._layout import WIDEST_ACCESS, Matrix, Operand
 from pylaunch.blaslt._request import EPILOGUES, Request
 
 # The library takes fp8 in one layout only, and adds a bias along one axis only. Where it cannot take the
@@ -21,13 +21,22 @@ _COPIES = [names for count in range(4) for names in itertools.combinations(("out
 class Problem(NamedTuple):
     request: Request
     gemm: Gemm
-    matrices: tuple[Matrix, ...]
-    """The library's A, B and D."""
     operands: dict[str, Operand]
     """The request's, with their copies."""
     swapped: bool
     """A row-major ``out`` is computed as its transpose, ``b.T @ a.T``."""
     copies_bytes: int
+
+    @property
+    def alignments(self) -> dict[str, int]:
+        """What the library can count on for its A, B and D, by their names here."""
+        operands = {name: self.operands[name] for name in _roles(self.swapped)}
+        return {name: WIDEST_ACCESS if it.copy_strides else it.alignment for name, it in operands.items()}
+
+    def suggest(self, count: int, widest: int = WIDEST_ACCESS) -> list[tuple[bytes, int, float]]:
+        """The heuristic's candidates among those that need an alignment of `widest` bytes at most."""
+        alignments = tuple(min(it, widest) for it in self.alignments.values())
+        return self.gemm.suggest(count, self.request.max_workspace, alignments)
 
     def runner(self, opaque: bytes, workspace: int) -> MatmulRunner:
         bound = tuple(it for it in (self.request.bias, *self.request.scales.values()) if it is not None)
@@ -35,7 +44,7 @@ class Problem(NamedTuple):
         return MatmulRunner(self.gemm, opaque, workspace, operands, self.swapped, self.copies_bytes, bound)
 
 
-def roles(swapped: bool) -> tuple[str, str, str]:
+def _roles(swapped: bool) -> tuple[str, str, str]:
     """The operands that are the library's A, B and D."""
     return ("b", "a", "out") if swapped else ("a", "b", "out")
 
@@ -47,7 +56,7 @@ def arrange(request: Request) -> Problem:
     swaps = (True,) if request.bias is not None else (not is_column, is_column)
     for copied, swapped in itertools.product(_COPIES, swaps):
         problem = _describe(request, copied, swapped)
-        if problem is not None and problem.gemm.suggest(1, request.max_workspace):
+        if problem is not None and problem.suggest(1):
             return problem
     hint = ""
     if request.operands["a"].dtype.itemsize == 1:
@@ -64,11 +73,11 @@ def _describe(request: Request, copied: tuple[str, ...], swapped: bool) -> Probl
         operands[name], end = _layout.with_copy(operands[name], end, row_major=name != "b")
     batch = operands["out"].shape[:-2]
     matrices = []
-    for name, transposed in zip(roles(swapped), (True, False, False), strict=True):
+    for name, transposed in zip(_roles(swapped), (True, False, False), strict=True):
         if operands["out"].extent:
             matrix = _layout.as_matrix(name, operands[name], batch, flip=swapped, transposed=transposed)
         else:  # nothing will run, so any product that the library knows will do
-            matrix = Matrix(operands[name].dtype, 16, 16, 16, 256, transposed, _layout.WIDEST_ACCESS)
+            matrix = Matrix(operands[name].dtype, 16, 16, 16, 256, transposed)
         matrices.append(matrix._replace(scale=_address(request.scales.get(name))))
     a, b, d = matrices
     if d.transposed:
@@ -85,7 +94,7 @@ def _describe(request: Request, copied: tuple[str, ...], swapped: bool) -> Probl
         bias=_address(request.bias),
         bias_dtype=d.dtype if request.bias is None else request.bias.dtype,
     )
-    return Problem(request, gemm, (a, b, d), operands, swapped, end)
+    return Problem(request, gemm, operands, swapped, end)
 
 
 def _address(buffer: DeviceBuffer | None) -> int:

@@ -18,8 +18,9 @@ from pylaunch.blaslt._request import Request
 # Random values repeat with these periods along m, n and the batch, and so the result does too. They are
 # primes, so that a tile in the wrong place does not go unnoticed.
 _ROWS, _COLUMNS, _MATRICES = 61, 67, 3
-# For results of about 1. The bound for float32 is one that TF32 breaks.
-_TOLERANCES = {"float64": 1e-10, "float32": 2e-4}
+# For results of about 1. The library's GELU has float32 constants in float64 too, and TF32 breaks the
+# bound for float32.
+_TOLERANCES = {"float64": 1e-8, "float32": 2e-4}
 _LOW_PRECISION_TOLERANCE = 1e-2
 
 

@@ -37,13 +37,13 @@ def fastest(problem: Problem, candidates: list[Algorithm], flush_l2: bool, strea
             raise ValueError("Matmul: autotune cannot time work on a stream that is being captured")
         race = _Race(Trial(problem.request, stream), flush_l2)
         race.enter(candidates)
-        favourite = race.entrants[:1]
         for vary in (_other_tiles, _other_splits):
             for algorithm in race.leaders()[:_VARIED]:
                 race.enter(vary(algorithm))
         leaders = race.leaders()
-        finalists = favourite + [it for it in leaders[:_FINALISTS] if it not in favourite]
-        for algorithm in race.final(finalists) + [it for it in leaders if it not in finalists]:
+        favourite = race.entrants[:1]
+        others = [it for it in leaders if it is not favourite[0]]
+        for algorithm in race.final(favourite + others[:_FINALISTS]) + others[_FINALISTS:]:
             if race.trial.is_right(race.runner(algorithm)):
                 return algorithm
     raise Error(f"Matmul: none of {len(leaders)} algorithms gave the right result for {problem.request}")

@@ -258,6 +258,11 @@ def test_damaged_files_are_refused(tmp_path):
     assert refusals > 250
 
 
+def test_a_plan_that_was_not_initialised_raises():
+    with pytest.raises(ValueError, match="not been planned"):
+        Matmul.__new__(Matmul)(*operands())
+
+
 def test_a_dropped_plan_frees_its_descriptors(library):
     gc.disable()
     plan = Matmul(*operands(dtype=E4M3, out_dtype=BF16))
