@@ -24,6 +24,7 @@ Args = tuple[Any, ...]
 Dims = int | Sequence[int]
 
 _MOST_PLANS = 1024
+_MEMORY = "_operation_memory"
 
 
 class _Plan(NamedTuple):
@@ -58,9 +59,6 @@ class _Memory:
     lock: threading.RLock = field(default_factory=threading.RLock)
     kernels: dict[Device, Kernel] = field(default_factory=dict)
     plans: dict[tuple[Device, object], _Plan] = field(default_factory=dict)
-
-    def __reduce__(self) -> tuple[type[_Memory], tuple[()]]:
-        return _Memory, ()  # a pickled or deeply copied operation starts afresh
 
 
 class Operation(ABC):
@@ -111,7 +109,7 @@ class Operation(ABC):
         plan = workspace._plan
         params = bytes(plan.kernel.params[0].offset) + workspace.host.tobytes()
         workspace.stream.enqueue(
-            plan.kernel, plan.grid, plan.block, params, shared=plan.shared, keep=workspace._arrays
+            plan.kernel, plan.grid, plan.block, params, shared=plan.shared, keep=tuple(workspace._arrays)
         )
 
     def teardown(self, args: Args, workspace: Workspace) -> None:  # noqa: B027
@@ -137,6 +135,10 @@ class Operation(ABC):
                 workspaces[id(operation)] = workspace
             for operation, _ in steps:
                 operation.run(args, workspaces[id(operation)])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy starts afresh, since it may be changed to emit other code."""
+        return {name: value for name, value in vars(self).items() if name != _MEMORY}
 
     def _arrays_in(self, args: Args, device: Device) -> list[DeviceBuffer]:
         """The kernel sees only addresses, so every array has to be found here to be checked and kept."""
@@ -171,7 +173,7 @@ class Operation(ABC):
 
     def _plan_for(self, key: tuple[Device, object], args: Args) -> _Plan:
         state = vars(self)  # subclasses may be frozen, and need not call __init__
-        memory: _Memory = state.get("_memory") or state.setdefault("_memory", _Memory())
+        memory: _Memory = state.get(_MEMORY) or state.setdefault(_MEMORY, _Memory())
         with memory.lock:
             plan = memory.plans.get(key)
             if plan is None:

@@ -219,10 +219,11 @@ def test_threads_share_one_compilation(pl_device):
     assert (add.log.count("emit"), add.log.count("plan")) == (1, 1)
 
 
-def test_a_deep_copy_compiles_for_itself(pl_device):
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_compiles_for_itself(pl_device, duplicate):
     add, x = Add(), pl.zeros(4)
     add(x, 1.0)
-    twin = copy.deepcopy(add)
+    twin = duplicate(add)
     twin(x, 1.0)
     assert twin.log.count("emit") == 2
     assert (x.numpy() == 2).all()
