@@ -8,6 +8,7 @@ import sysconfig
 
 import numpy as np
 import pytest
+from chaos import run_chaos
 from thread_support import meanwhile, on_threads, together
 
 import pylaunch as pl
@@ -302,7 +303,8 @@ def test_what_is_current_belongs_to_the_thread(pl_stream):
 def test_threads_race_to_be_the_first_user(pl_device, module):
     script = """
         import sys, pylaunch as pl
-        from thread_support import on_threads
+        from chaos import run_chaos
+from thread_support import on_threads
 
         def work(number):
             with pl.Device(sys.argv[1]) as device:
@@ -315,3 +317,8 @@ def test_threads_race_to_be_the_first_user(pl_device, module):
     """
     done = run_script(script, str(pl_device), SOURCE, env={"PYTHONPATH": ":".join(sys.path)})
     assert done.stderr == ""
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_calls_leave_the_device_sound(pl_device, seed):
+    run_chaos(pl_device, seed)

@@ -1,6 +1,7 @@
 #include "core/capture.h"
 
 #include <stdlib.h>
+#include <time.h>
 
 #include "core/batch.h"
 #include "core/holds.h"
@@ -42,14 +43,6 @@ pl_status pl_refuse_in_capture(pl_stream *stream, const char *action) {
   bool capturing;
   PL_TRY(pl_stream_is_capturing(stream, &capturing));
   return capturing ? pl_fail_in_capture(action) : PL_OK;
-}
-
-bool pl_captures_in_progress(pl_device *device) {
-  bool found = false;
-  pl_lock(&device->lock);
-  PL_LIST_EACH(link, &device->captures) found |= !PL_CONTAINER(link, pl_graph, link)->foreign;
-  pl_unlock(&device->lock);
-  return found;
 }
 
 static void dispose(pl_resource *resource) {
@@ -212,6 +205,28 @@ PL_DETOUR pl_status pl_capture_keep(pl_stream *stream, uint64_t id, pl_uses *use
   return status;
 }
 
+static void free_holder(pl_resource *holder) { free(holder); }
+
+pl_status pl_capture_keep_stream(pl_stream *stream, uint64_t id) {
+  static const pl_resource_class holders = {.dispose = free_holder, .outlives_streams = true};
+  pl_resource *holder = malloc(sizeof *holder);
+  if (!holder) return pl_fail_malloc();
+  pl_resource_init(holder, &holders, stream->device, stream);
+  pl_status status = pl_capture_keep(stream, id, &(pl_uses){.resources = &holder, .resource_count = 1});
+  pl_resource_release(holder);
+  return status;
+}
+
+static pl_status take_turn(pl_device *device) {
+  for (;;) {
+    int turn = pl_load(device->turn);
+    if (turn >= 0 && atomic_compare_exchange_strong(&device->turn, &turn, turn + 1)) return PL_OK;
+    pl_may_block();
+    nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
+    PL_TRY(pl_check_signals());
+  }
+}
+
 static pl_status start(pl_stream *stream, void *context) {
   pl_graph *graph = context;
   pl_device *device = stream->device;
@@ -236,7 +251,11 @@ pl_status pl_capture_check(const pl_stream *stream) {
 pl_status pl_capture_begin(pl_stream *stream, pl_graph **graph) {
   *graph = create(stream->device);
   if (!*graph) return pl_fail_malloc();
-  pl_status status = pl_submit(stream, (pl_work){start, *graph, "beginning another capture"}, NULL);
+  pl_status status = take_turn(stream->device);
+  if (!status) {
+    status = pl_submit(stream, (pl_work){start, *graph, "beginning another capture"}, NULL);
+    if (status) atomic_fetch_sub(&stream->device->turn, 1);
+  }
   if (status) pl_resource_release(&(*graph)->resource);
   return status;
 }
@@ -252,6 +271,7 @@ pl_status pl_capture_end(pl_stream *stream, pl_graph *graph) {
   remove_repeats(graph);
   pl_unlock(&device->lock);
   pl_unlock(&stream->lock);
+  atomic_fetch_sub(&device->turn, 1);
   return status ? pl_blame("the capture failed") : PL_OK;
 }
 

@@ -15,8 +15,6 @@ static inline pl_status pl_capture_query(pl_stream *stream, uint64_t *id) {
 pl_status pl_stream_is_capturing(pl_stream *stream, bool *capturing);
 // Whether we may queue something of our own accord. A capture of any blocking stream forbids the default one.
 bool pl_stream_is_undisturbed(pl_stream *stream);
-// Whether one of our own is under way.
-bool pl_captures_in_progress(pl_device *device);
 
 // Both fail before the driver is asked, which leaves the capture unharmed.
 PL_COLD pl_status pl_fail_in_capture(const char *action);
@@ -24,6 +22,9 @@ pl_status pl_refuse_in_capture(pl_stream *stream, const char *action);
 
 // With no lock held: the capture `id`, which `stream` is in, keeps all of `uses`.
 pl_status pl_capture_keep(pl_stream *stream, uint64_t id, pl_uses *uses);
+
+// With no lock held: the capture that `stream` has joined keeps it from being destroyed.
+pl_status pl_capture_keep_stream(pl_stream *stream, uint64_t id);
 
 // Refuses the streams that cannot be captured.
 pl_status pl_capture_check(const pl_stream *stream);

@@ -66,6 +66,16 @@ pl_status pl_device_after_wait(pl_device *device) {
 
 static const char synchronizing[] = "synchronizing the device";
 
+static pl_status synchronize_in_turn(pl_device *device) {
+  int turn = pl_load(device->turn);
+  do {
+    if (turn > 0) return pl_fail_in_capture(synchronizing);
+  } while (!atomic_compare_exchange_weak(&device->turn, &turn, turn - 1));
+  pl_status status = device->backend->device_synchronize(device);
+  atomic_fetch_add(&device->turn, 1);
+  return status;
+}
+
 static pl_status wait_for_all(pl_stream *current, pl_stream **streams, uint64_t *numbers, size_t count) {
   for (size_t i = 0; i < count; i++) {
     if (pl_load(streams[i]->durable)) PL_TRY(pl_refuse_in_capture(streams[i], synchronizing));
@@ -79,9 +89,8 @@ static pl_status wait_for_all(pl_stream *current, pl_stream **streams, uint64_t 
   // A borrowed handle may be gone, so work that is left on one can only be awaited with the whole device.
   bool work_is_left = false;
   for (size_t i = 0; i < count; i++) work_is_left |= !pl_stream_reached(streams[i], numbers[i]);
-  pl_device *device = current->device;
-  PL_TRY(work_is_left ? pl_errand_run(device->backend->device_synchronize, device)
-                      : device->backend->device_synchronize(device));
+  PL_TRY(work_is_left ? pl_errand_run(synchronize_in_turn, current->device)
+                      : synchronize_in_turn(current->device));
   for (size_t i = 0; i < count; i++) pl_stream_complete(streams[i], numbers[i]);
   return PL_OK;
 }
@@ -89,7 +98,7 @@ static pl_status wait_for_all(pl_stream *current, pl_stream **streams, uint64_t 
 pl_status pl_device_synchronize(pl_stream *current) {
   pl_device *device = current->device;
   PL_TRY(pl_device_check(device));
-  if (pl_captures_in_progress(device)) return pl_fail_in_capture(synchronizing);
+  if (pl_load(device->turn) > 0) return pl_fail_in_capture(synchronizing);
   PL_TRY(pl_refuse_in_capture(current, synchronizing));
   pl_stream **streams;
   size_t count;

@@ -41,6 +41,9 @@ struct pl_device {
   _Atomic(pl_stream *) side_stream;  // never blocked and never captured
   _Atomic int entangled;  // streams that hold back launches which others are implicitly ordered after
   _Atomic int holding;    // streams that hold owners
+  // Waiting for the whole device breaks a capture, so the two take turns: this counts our captures upwards
+  // from 0, or such waits downwards.
+  _Atomic int turn;
   pl_device *next;
 };
 

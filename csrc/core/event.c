@@ -74,8 +74,11 @@ static pl_status wait(pl_stream *stream, void *context) {
 
 pl_status pl_stream_wait_event(pl_stream *stream, pl_event *event) {
   PL_TRY(pl_device_check(event->stream->device));
-  if (stream->device->is_host == event->stream->device->is_host)
-    return pl_submit(stream, (pl_work){wait, event}, NULL);
+  if (stream->device->is_host == event->stream->device->is_host) {
+    PL_TRY(pl_submit(stream, (pl_work){wait, event}, NULL));
+    return event->capture && pl_load(stream->durable) ? pl_capture_keep_stream(stream, event->capture)
+                                                      : PL_OK;
+  }
   // A GPU and the host device share no events.
   PL_TRY(pl_refuse_in_capture(stream, "waiting for another kind of device"));
   return pl_event_synchronize(event, NULL);

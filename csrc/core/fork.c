@@ -35,6 +35,7 @@ static void in_child(void) {
       pl_store(device->lost, &pl_forked_error);
       continue;
     }
+    if (pl_load(device->turn) < 0) pl_store(device->turn, 0);  // those threads are gone
     // A stream's lock can be held for as long as its queue is full, by a thread that the child lacks.
     PL_LIST_EACH(link, &device->streams) {
       pl_stream *stream = PL_CONTAINER(link, pl_stream, link);

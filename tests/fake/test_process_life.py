@@ -1,11 +1,15 @@
 """Exit, fork, Ctrl-C, fatal errors and racing threads, against the fake driver."""
 
+import contextlib
 import gc
 import multiprocessing
 import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from chaos import run_chaos
 from thread_support import meanwhile, on_threads
 
 import pylaunch as pl
@@ -140,6 +144,48 @@ def test_ctrl_c_interrupts_a_wait(fake, wait, borrowed):
             signal.setitimer(signal.ITIMER_REAL, 0.05)
             waits[wait]()
     assert buffer.numpy().tolist() == [1, 2]
+
+
+def test_a_capture_may_begin_while_another_thread_waits_for_the_device(fake):
+    launch, busy, stream, buffer = kernels.load(), pl.Stream(), pl.Stream(), pl.empty(1)
+    with ThreadPoolExecutor(1) as pool, contextlib.ExitStack() as held:
+        held.enter_context(fake.hold(busy))
+        launch(buffer, 0, stream=busy)
+        fake.clear()
+        waiting = pool.submit(busy.device.synchronize)
+        while "cuEventQuery" not in fake.calls:
+            time.sleep(0.001)
+        with stream.capture() as graph:
+            held.close()
+            assert "capture" in str(waiting.exception())
+            launch(buffer, 1)
+    graph.launch()
+
+
+def test_a_stream_that_joined_a_capture_may_be_dropped_in_it(fake):
+    launch, stream, buffer = kernels.load(), pl.Stream(), pl.empty(1)
+    kernels.settle()
+    before = fake.live()["stream"]
+    with stream.capture() as graph:
+        side = pl.Stream()
+        side.wait(stream)
+        launch(buffer, 1, stream=side)
+        stream.wait(side)
+        side.close()
+    graph.launch()
+    del graph
+    kernels.settle()
+    assert (len(fake.launches), fake.live()["stream"]) == (1, before)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_calls_from_threads_break_no_rule_of_the_driver(fake, seed):
+    run_chaos(pl.Device(), seed)
+    # Capturing a stream that another thread is waiting for is the caller's race, and fails the capture.
+    assert set(fake.take_violations()) <= {
+        f"{call}: broke a capture: its stream was waited for"
+        for call in ("cuStreamQuery", "cuStreamSynchronize")
+    }
 
 
 def test_racing_threads_break_no_rule_of_the_driver_and_leak_nothing(fake):
