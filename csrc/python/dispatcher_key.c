@@ -4,6 +4,8 @@
 #include "python/arguments.h"
 #include "python/numpy_api.h"
 
+#define ALWAYS_INLINE __attribute__((always_inline)) static inline
+
 enum { DIVISOR = 16 };
 
 int py_key_refuse_size(void) {
@@ -40,7 +42,7 @@ static int read_wide_integer(PyObject *integer, int64_t *value, pl_dtype *fittin
   return -1;
 }
 
-static inline int add_integer(py_key *key, PyObject *integer, pl_dtype dtype, int flags) {
+ALWAYS_INLINE int add_integer(py_key *key, PyObject *integer, pl_dtype dtype, int flags) {
   int64_t value;
   pl_dtype fitting = PL_I32;
   if (PL_UNLIKELY(!py_small_int(integer, &value)) && read_wide_integer(integer, &value, &fitting) < 0)
@@ -117,7 +119,7 @@ int py_key_add_constant(py_key *key, PyObject *value) {
 
 static int add_tuple(py_key *key, PyObject *tuple, int flags, int depth);
 
-static inline int add(py_key *key, PyObject *object, int flags, int depth) {
+ALWAYS_INLINE int add(py_key *key, PyObject *object, int flags, int depth) {
   if (PyLong_CheckExact(object)) return add_integer(key, object, PL_RAW, flags);
   if (PyFloat_CheckExact(object)) return add_scalar(key, object, PL_F64, false);
   if (PyBool_Check(object)) return add_scalar(key, object, PL_BOOL, false);

@@ -7,13 +7,22 @@
 typedef struct {
   PyObject_HEAD
   PyObject *launch;
+  PyObject *latest;  // what the latest tuple gave, since a loop often has one grid
 } py_subscript;
 
 static PyTypeObject *subscript_type;
 
 static PyObject *subscript(py_subscript *self, PyObject *grid) {
 #ifndef Py_GIL_DISABLED
-  if (PL_LIKELY(self->launch)) return PyMethod_New(self->launch, grid);
+  PyObject *latest = self->latest;
+  if (latest && PyMethod_GET_SELF(latest) == grid && PyMethod_GET_FUNCTION(latest) == self->launch)
+    return Py_NewRef(latest);
+  if (PL_LIKELY(self->launch)) {
+    PyObject *made = PyMethod_New(self->launch, grid);
+    // A callable is not kept, for its closure may hold arrays.
+    if (made && PyTuple_CheckExact(grid)) Py_XSETREF(self->latest, Py_NewRef(made));
+    return made;
+  }
 #endif
   PyObject *launch = PyObject_GetAttrString((PyObject *)self, "_launch");
   PyObject *bound = launch ? PyMethod_New(launch, grid) : NULL;
@@ -24,11 +33,13 @@ static PyObject *subscript(py_subscript *self, PyObject *grid) {
 static int traverse(py_subscript *self, visitproc visit, void *arg) {
   Py_VISIT(Py_TYPE(self));
   Py_VISIT(self->launch);
+  Py_VISIT(self->latest);
   return 0;
 }
 
 static int clear(py_subscript *self) {
   Py_CLEAR(self->launch);
+  Py_CLEAR(self->latest);
   return 0;
 }
 

@@ -102,7 +102,7 @@ class Driver(CudaDriver):  # type: ignore[misc]
         self.launcher_cls = _launcher.Launcher
 
     def get_current_device(self) -> int:
-        return _device().index
+        return _core.triton_device().index
 
     def set_current_device(self, device: int) -> None:
         import torch
@@ -110,7 +110,7 @@ class Driver(CudaDriver):  # type: ignore[misc]
         torch.cuda.set_device(device)
 
     def get_current_stream(self, device: int | None = None) -> int:
-        return _core.current_stream(_device(device)).handle
+        return _core.current_stream(_device() if device is None else device).handle
 
     def get_device_capability(self, device: int | None = None) -> tuple[int, int]:
         return _device(device).compute_capability

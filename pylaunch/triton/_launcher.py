@@ -114,13 +114,14 @@ class Launcher:
         *values: Any,
     ) -> None:
         arguments, variant = self.signature.flatten(values)
-        launch = self.prepare(function, variant)
+        launch = self._launches.get((function, variant)) or self.prepare(function, variant)
         if self.needs_scratch:
             arguments += self.allocate_scratch(x, y, z, stream)
-        if enter_hook is not None:
+        # By default the hooks are empty chains, and calling them costs more than asking.
+        if enter_hook is not None and getattr(enter_hook, "calls", True):
             enter_hook(launch_metadata)
-        # Triton takes a negative size for an empty grid too.
-        grid = (max(x, 0) * self._metadata.num_ctas, max(y, 0), max(z, 0))
-        launch(*arguments, grid=grid, stream=stream)
-        if exit_hook is not None:
+        if x < 0 or y < 0 or z < 0:  # Triton takes that for an empty grid
+            x = y = z = 0
+        launch(*arguments, grid=(x * self._metadata.num_ctas, y, z), stream=stream)
+        if exit_hook is not None and getattr(exit_hook, "calls", True):
             exit_hook(launch_metadata)

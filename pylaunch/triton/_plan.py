@@ -72,11 +72,19 @@ class _Memory:
         }
 
 
+# The types that `as_pointer` has been found to leave alone.
+_UNCHANGED: set[type] = {_core.DeviceBuffer, int, type(None)}
+
+
 def as_pointer(value: Any) -> object:
     """What pylaunch takes in the place of an argument that Triton takes for a pointer."""
+    if type(value) in _UNCHANGED:
+        return value
     if is_plain_array(type(value)):
-        # Older PyTorch refuses to export a tensor that requires a gradient.
-        return value.detach() if getattr(value, "requires_grad", False) else value
+        if not hasattr(value, "__dlpack_c_exchange_api__"):
+            return value.detach()  # older PyTorch refuses to export a tensor that requires a gradient
+        _UNCHANGED.add(type(value))
+        return value
     if not hasattr(value, "data_ptr"):
         return value
     memory = _Memory(value)
@@ -194,7 +202,10 @@ class Signature:
         for index, name in self._fp8.items():
             _check_fp8(name, arguments[index].base if index in self._descriptors else arguments[index])
         for index in self._pointers:
-            arguments[index] = as_pointer(arguments[index])
+            if type(arguments[index]) not in _UNCHANGED:
+                arguments[index] = as_pointer(arguments[index])
+        if not self._descriptors:
+            return arguments, ()
         variant: tuple[Flags, ...] = ()
         for index, descriptor in reversed(self._descriptors.items()):
             value = arguments[index]

@@ -168,6 +168,7 @@ def test_tensor_descriptors(agree, fake, capability):
     reused, shorts = descriptor(x, 4096), x.view("int16")
 
     def reassigned(kernel):
+        del reused.shape  # which also changes the order of its fields
         reused.shape, reused.base = (2048 + len(fake.launches), 32), x[64:]
         kernel[(2,)](reused, reused)
 
@@ -322,8 +323,26 @@ def test_pre_run_hooks_and_a_replaced_run_are_called(x):
     kernel.add_pre_run_hook(lambda *args, **keywords: seen.append(args[1]))
     kernel[(1,)](x, 1)
     kernel.run = lambda *args, **keywords: seen.append(keywords["grid"]) or run(*args, **keywords)
-    kernel[(2,)](x, 1)
-    assert seen == [1, (2,), 1]
+    kernel[(1,)](x, 1)
+    assert seen == [1, (1,), 1]
+
+
+def test_a_subclass_keeps_its_own_ways(fake, x):
+    class Twice(triton.JITFunction):
+        def run(self, *args, **keywords):
+            super().run(*args, **keywords)
+            return super().run(*args, **keywords)
+
+    class Flat(triton.JITFunction):
+        def __getitem__(self, blocks):
+            return super().__getitem__((blocks,))
+
+    twice, flat = pl.triton.jit(Twice(untouched)), pl.triton.jit(Flat(untouched))
+    for _ in range(2):
+        twice[(2,)](x)
+        flat[3](x)
+    assert [launch.grid[0] for launch in fake.launches] == [2, 2, 3] * 2
+    assert (launch_counts(twice), launch_counts(flat)) == ((0, 0, 2), (1, 1, 0))
 
 
 def test_a_compilation_hook_sees_a_real_launch_and_may_veto_it(fake, x):
@@ -337,7 +356,8 @@ def test_a_compilation_hook_sees_a_real_launch_and_may_veto_it(fake, x):
 
 def test_debug_knobs_choose_another_kernel(x):
     kernel, plain = warmed(kernels.increment, x, 1)
-    for owner in (knobs.runtime, kernel):
+    # Often enough for the interpreter to specialise the assignments.
+    for owner in [knobs.runtime] * 100 + [kernel] * 100:
         owner.debug = True
         assert kernel[(1,)](x, 1).metadata.debug and kernel[(1,)](x, 1).metadata.debug
         owner.debug = False
