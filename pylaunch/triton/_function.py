@@ -125,6 +125,9 @@ class _Dispatched(_core.TritonSubscript):
             return self._front.run(self, *args, grid=grid, warmup=True, **keywords)
         return self._front.dispatcher(grid, *args, **keywords)
 
+    def __copy__(self) -> Any:
+        return _put_in_front(self, type(self).__bases__[-1])
+
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
         if name == "run":
@@ -141,8 +144,7 @@ def _dispatched(kind: type) -> type:
     return type(kind.__name__, (_Dispatched, kind), {"__module__": __name__})
 
 
-def _put_in_front(original: Any) -> Any:
-    kind: Any = type(original)
+def _put_in_front(original: Any, kind: Any) -> Any:
     kernel: Any = object.__new__(_dispatched(kind))
     vars(kernel).update(vars(original))
     # What the original has compiled may be tied to Triton's launcher.
@@ -165,7 +167,7 @@ def accelerate(fn: Any, options: Mapping[str, Any]) -> Any:
         raise TypeError(f"{', '.join(options)} cannot be given for a kernel that exists: pass its function")
 
     if isinstance(fn, JITFunction):
-        return fn if isinstance(fn, _Dispatched) else _put_in_front(fn)
+        return fn if isinstance(fn, _Dispatched) else _put_in_front(fn, type(fn))
     if not isinstance(getattr(fn, "fn", None), KernelInterface):
         return fn  # the interpreter's, which launches nothing
     wrapper = copy.copy(fn)

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import gc
 import os
 import struct
@@ -343,6 +344,14 @@ def test_a_subclass_keeps_its_own_ways(fake, x):
         flat[3](x)
     assert [launch.grid[0] for launch in fake.launches] == [2, 2, 3] * 2
     assert (launch_counts(twice), launch_counts(flat)) == ((0, 0, 2), (1, 1, 0))
+
+
+def test_a_copy_has_a_dispatcher_of_its_own(x):
+    kernel, compiled = warmed(kernels.increment, x, 1)
+    twin = copy.copy(kernel)
+    twin.debug = True
+    assert twin[(1,)](x, 1).metadata.debug and kernel[(1,)](x, 1) is compiled
+    assert launch_counts(twin) == (0, 1, 0)
 
 
 def test_a_compilation_hook_sees_a_real_launch_and_may_veto_it(fake, x):
