@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import os
 import re
+import tempfile
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from pylaunch import _probe
 from pylaunch._artifact import IMPLICIT_HEADERS, IMPLICIT_NAME, INCLUDE_DIR, Artifact, CompiledKernel, Request
@@ -136,13 +137,20 @@ def _run(request: Request, nvrtc: Nvrtc, expressions: list[str]) -> tuple[Output
     return output._replace(log=output.log.replace(root, "")), headers if is_known else None
 
 
+def _nameless_file() -> IO[bytes]:
+    # Pythons built for old C libraries, as conda's are, lack memfd_create.
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("nvrtc-listing"), "rb")
+    return tempfile.TemporaryFile()
+
+
 def _run_under(root: str, request: Request, nvrtc: Nvrtc, expressions: list[str]) -> tuple[Output, list[str]]:
     own_folders = (root + folder for folder in request.include_dirs)
     folders = [*own_folders, INCLUDE_DIR, *nvrtc.include_dirs, _STANDARD_HEADERS]
     # NVRTC searches the source's folder, which for a bare name would be the working directory.
     path = root + os.path.join(INCLUDE_DIR, request.filename)
     # NVRTC has no -M, but its front end can write a listing of all that it reads.
-    with open(os.memfd_create("nvrtc-listing"), "rb") as listing:
+    with _nameless_file() as listing:
         options = [
             f"--gpu-architecture={request.arch}",
             f"-Xcudafe=--list=/proc/self/fd/{listing.fileno()}",
