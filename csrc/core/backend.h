@@ -114,6 +114,7 @@ struct pl_backend {
   pl_status (*kernel_occupancy)(pl_device *device, pl_kernel *kernel, uint32_t threads, uint32_t shared,
                                 int *blocks);
   pl_status (*kernel_suggest_block)(pl_device *device, pl_kernel *kernel, int *threads);
+  // On a GPU the caller has called pl_may_block(), where that is cheaper.
   pl_status (*launch)(pl_device *device, pl_native_stream *stream, const pl_launch *launch);
 
   // A chain runs a fixed number of plain launches in order, for less than launching each. NULL where

@@ -143,7 +143,7 @@ PL_DETOUR pl_status pl_flush(pl_stream *stream, uint64_t *number) {
   PL_TRY(pl_device_check(stream->device));
   pl_lock(&stream->lock);
   pl_status status = pl_flush_locked(stream);
-  if (number) *number = pl_load(stream->submitted);
+  if (number) *number = pl_stream_take_number(stream);
   pl_unlock(&stream->lock);
   return status;
 }

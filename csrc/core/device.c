@@ -83,12 +83,12 @@ static pl_status wait_for_all(pl_stream *current, pl_stream **streams, uint64_t 
   }
   // Signals interrupt these waits, and leave little for the one that they cannot.
   for (size_t i = 0; i < count; i++) {
-    if (pl_load(streams[i]->durable)) PL_TRY(pl_stream_await(streams[i], numbers[i]));
+    if (pl_load(streams[i]->durable) || streams[i] == current)
+      PL_TRY(pl_stream_drain(streams[i], numbers[i]));
   }
-  PL_TRY(pl_stream_await(current, pl_stream_now(current)));
   // A borrowed handle may be gone, so work that is left on one can only be awaited with the whole device.
   bool work_is_left = false;
-  for (size_t i = 0; i < count; i++) work_is_left |= !pl_stream_reached(streams[i], numbers[i]);
+  for (size_t i = 0; i < count; i++) work_is_left |= !pl_stream_reached(streams[i], numbers[i] - 1);
   PL_TRY(work_is_left ? pl_errand_run(synchronize_in_turn, current->device)
                       : synchronize_in_turn(current->device));
   for (size_t i = 0; i < count; i++) pl_stream_complete(streams[i], numbers[i]);

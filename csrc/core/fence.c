@@ -49,7 +49,7 @@ PL_DETOUR pl_status pl_fence_record(pl_stream *stream) {
   unsigned age = stream->fence_count < PL_FENCE_COUNT ? stream->fence_count : PL_FENCE_COUNT - 1;
   pl_fence *fence = fence_at(stream, age);
   if (!fence->event) PL_TRY(device->backend->event_create(device, false, &fence->event));
-  uint64_t number = pl_load(stream->submitted);
+  uint64_t number = pl_stream_take_number(stream);
   PL_TRY(device->backend->event_record(device, fence->event, stream->handle));
   fence->number = number;
   stream->fence_count = age + 1;

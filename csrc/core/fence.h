@@ -8,9 +8,14 @@ static inline bool pl_stream_reached(pl_stream *stream, uint64_t number) {
   return number <= pl_load(stream->completed);
 }
 
-// A number that stands for all that is queued now, other libraries' work too.
-static inline uint64_t pl_stream_now(pl_stream *stream) {
-  return atomic_fetch_add(&stream->submitted, 1) + 1;
+// A number that stands for all that is queued now, other libraries' work too: the next one to be given out.
+static inline uint64_t pl_stream_now(pl_stream *stream) { return pl_load(stream->submitted) + 1; }
+
+// With the lock held: gives out that number, to work, a fence or a wait that is about to be queued.
+static inline uint64_t pl_stream_take_number(pl_stream *stream) {
+  uint64_t number = pl_stream_now(stream);
+  pl_store(stream->submitted, number);
+  return number;
 }
 
 // Whether the work is done. Never waits, fails, flushes a batch or disturbs a capture.

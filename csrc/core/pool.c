@@ -6,7 +6,7 @@
 #include "core/pool_cache.h"
 
 // The pool keeps at most its peak, plus this share of it or this many bytes.
-enum { SPARE_DIVISOR = 16, LEAST_SPARE_BYTES = 256 << 10 };
+enum { SPARE_DIVISOR = 32, LEAST_SPARE_BYTES = 256 << 10 };
 
 void pl_pool_release(pl_pool *pool) {
   pl_device *device = pool->device;
@@ -102,6 +102,7 @@ static pl_status take_from_arena(pl_pool *pool, pl_stream *stream, pl_block *blo
   PL_TRY(pl_device_side_stream(device, &side));
   PL_TRY(open_arena(pool, 0));
   size_t spare = peak / SPARE_DIVISOR > LEAST_SPARE_BYTES ? peak / SPARE_DIVISOR : LEAST_SPARE_BYTES;
+  PL_TRY(pl_cache_weed(pool, spare, stream));
   PL_TRY(pl_cache_shrink(pool, peak + spare < pool->max_size ? peak + spare : pool->max_size, stream,
                          PL_IF_CONVENIENT));
   if (pool->max_size != SIZE_MAX) PL_TRY(pl_cache_shrink(pool, pool->max_size, stream, PL_WITHIN_LIMIT));

@@ -11,6 +11,7 @@ typedef struct {
   size_t size;  // rounded up
   size_t requested;
   pl_list bucket;
+  uint64_t freed_at;  // the pool's misses then
 } pl_block;
 
 typedef struct {

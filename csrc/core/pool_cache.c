@@ -8,6 +8,7 @@ enum {
   MOST_CACHED_BLOCKS = 4096,
   // How many blocks that are still in use one allocation looks at.
   POLLS_PER_ALLOCATION = 4,
+  STALE_AFTER_MISSES = 16,
 };
 
 void pl_cache_init(pl_pool *pool) {
@@ -47,6 +48,7 @@ static void dispose(pl_resource *resource) {
 static inline bool shelve_locked(pl_pool *pool, pl_block *block, bool reusable) {
   if (PL_UNLIKELY(pool->dropped)) return false;
   pool->kept += block->size;
+  block->freed_at = pool->misses;
   pl_list_append(reusable ? &pool->cached : &pool->pending, &block->resource.link);
   pl_list_init(&block->bucket);
   if (reusable) {
@@ -122,6 +124,29 @@ static pl_status evict(pl_block *block, pl_stream *asker, pl_urgency urgency, bo
     shelve(block->pool, block, false);
   }
   return status == PL_FAILED ? PL_OK : status;  // a block that a capture stands in the way of can wait
+}
+
+// The oldest block may be old enough, and the newest is the likeliest to have just lost its stream.
+static pl_block *take_stale(pl_pool *pool, size_t spare) {
+  pl_block *stale = NULL;
+  pl_lock(&pool->lock);
+  pl_list *ends[] = {pool->cached.next, pool->cached.previous};
+  for (size_t i = 0; i < PL_COUNT(ends) && !stale && ends[i] != &pool->cached; i++) {
+    pl_block *block = pl_block_of(ends[i]);
+    bool old = pool->kept > spare && pool->misses - block->freed_at > STALE_AFTER_MISSES;
+    if (old || pl_load(pl_load(block->resource.home.stream)->abandoned)) stale = block;
+  }
+  if (stale) pl_cache_remove_locked(pool, stale);
+  pool->misses += !stale;
+  pl_unlock(&pool->lock);
+  return stale;
+}
+
+pl_status pl_cache_weed(pl_pool *pool, size_t spare, pl_stream *asker) {
+  bool freed;
+  for (pl_block *block; (block = take_stale(pool, spare));)
+    PL_TRY(evict(block, asker, PL_IF_CONVENIENT, &freed));
+  return PL_OK;
 }
 
 static bool holds_more_than(pl_pool *pool, size_t size) {

@@ -17,6 +17,7 @@ struct pl_pool {
   size_t allocated, peak;
   size_t kept;  // bytes in `cached` and `pending`
   size_t cached_count;
+  uint64_t misses;  // allocations that the cache could not serve
   bool dropped;
   pl_list outstanding;
   pl_list cached;   // free for their home stream, least recently freed first
@@ -46,6 +47,9 @@ void pl_cache_remove_locked(pl_pool *pool, pl_block *block);
 
 // Moves blocks whose other streams are done with them from `pending` to `cached`.
 void pl_cache_ripen(pl_pool *pool, bool thoroughly);
+// Counts a miss, and evicts cached blocks that are not likely to be asked for again: those of abandoned
+// streams, and beyond `spare` bytes those that have seen many misses. They would fragment the arena.
+pl_status pl_cache_weed(pl_pool *pool, size_t spare, pl_stream *asker);
 // Evicts until the pool holds at most `size` bytes, for the sake of an allocation on `asker` or of none.
 pl_status pl_cache_shrink(pl_pool *pool, size_t size, pl_stream *asker, pl_urgency urgency);
 

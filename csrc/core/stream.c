@@ -179,6 +179,19 @@ void pl_streams_release(pl_stream **streams, size_t count) {
   free(streams);
 }
 
+static pl_status await_directly(pl_stream *stream, uint64_t number, uint64_t timeout_ns) {
+  bool idle = false;
+  if (!stream->per_thread)
+    PL_TRY(stream->device->backend->stream_await(stream->device, stream->handle, timeout_ns, &idle));
+  if (idle) pl_stream_complete(stream, number);
+  return PL_OK;
+}
+
+pl_status pl_stream_drain(pl_stream *stream, uint64_t number) {
+  PL_TRY(await_directly(stream, number, DIRECT_WAIT_NS));
+  return pl_stream_await(stream, number);
+}
+
 pl_status pl_stream_synchronize(pl_stream *stream, bool *done) {
   pl_device *device = stream->device;
   PL_TRY(pl_device_check(device));
@@ -186,21 +199,13 @@ pl_status pl_stream_synchronize(pl_stream *stream, bool *done) {
   PL_TRY(pl_flush_entangled(stream));
   uint64_t number;
   PL_TRY(pl_flush(stream, &number));
-  bool idle = false;
-  if (!stream->per_thread) {
-    PL_TRY(device->backend->stream_await(device, stream->handle, done ? 0 : DIRECT_WAIT_NS, &idle));
-  } else if (done) {
-    number = pl_stream_now(stream);
-    pl_stream_mark(stream, number);
-    idle = pl_stream_poll(stream, number);
-  }
-  if (done) *done = idle;
-  if (idle) {
-    pl_stream_complete(stream, number);
-  } else if (done) {
-    return PL_OK;
+  if (done) {
+    PL_TRY(await_directly(stream, number, 0));
+    if (stream->per_thread) pl_stream_mark(stream, number);
+    *done = stream->per_thread ? pl_stream_poll(stream, number) : pl_stream_reached(stream, number);
+    if (!*done) return PL_OK;
   } else {
-    PL_TRY(pl_stream_await(stream, pl_stream_now(stream)));
+    PL_TRY(pl_stream_drain(stream, number));
   }
   return pl_device_after_wait(device);
 }

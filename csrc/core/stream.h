@@ -60,6 +60,8 @@ uintptr_t pl_stream_expose(pl_stream *stream);
 pl_status pl_streams_list(pl_device *device, pl_stream ***streams, size_t *count);
 void pl_streams_release(pl_stream **streams, size_t count);
 
+// Waits for the number that a flush has just given.
+pl_status pl_stream_drain(pl_stream *stream, uint64_t number);
 // Waits for everything queued, other libraries' work too; or, with `done`, only asks.
 pl_status pl_stream_synchronize(pl_stream *stream, bool *done);
 

@@ -60,7 +60,7 @@ static PL_INLINE pl_status begin(pl_stream *stream, pl_uses *uses, const pl_laun
       *fate = may_hold_back && pl_batch_wants(stream, launch, uses) ? HELD_BACK : QUEUED;
       if (*fate == QUEUED && pl_batch_holds_back(stream)) status = pl_flush_locked(stream);
       if (PL_LIKELY(!status)) {
-        uint64_t number = pl_stream_now(stream);
+        uint64_t number = pl_stream_take_number(stream);
         if (PL_UNLIKELY(note_uses(stream, uses, number))) {
           pl_unlock(&stream->lock);
           PL_TRY(introduce_all(stream, uses));

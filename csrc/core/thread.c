@@ -6,11 +6,13 @@
 #include <time.h>
 #include <unistd.h>
 
+_Thread_local pl_thread pl_this_thread;
 pl_embedder pl_interpreter;
 
 void pl_lock_slowly(pl_mutex *mutex) {
+  static const struct timespec look_again = {.tv_nsec = 1000000};
   while (atomic_exchange(&mutex->state, PL_MUTEX_CONTENDED) != PL_MUTEX_FREE) {
-    syscall(SYS_futex, &mutex->state, FUTEX_WAIT_PRIVATE, PL_MUTEX_CONTENDED, NULL, NULL, 0);
+    syscall(SYS_futex, &mutex->state, FUTEX_WAIT_PRIVATE, PL_MUTEX_CONTENDED, &look_again, NULL, 0);
   }
 }
 

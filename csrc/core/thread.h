@@ -9,17 +9,28 @@
 
 #include "core/status.h"
 
-// Set once by the layer above. The first two do nothing on a thread that is not in a call from it.
 typedef struct {
-  void (*may_block)(void);
-  bool (*interrupted)(void);  // runs signal handlers: call with no lock held
+  bool inside;     // in a call from the interpreter
+  void *detached;  // what `detach` gave, once the GIL is given up
+  void *blocks;    // the layer above's; here because each thread-local variable costs a launch a call
+} pl_thread;
+extern _Thread_local pl_thread pl_this_thread;
+
+// Set once by the layer above.
+typedef struct {
+  void *(*detach)(void);
+  bool (*interrupted)(void);  // runs signal handlers
   bool (*finalizing)(void);   // it has begun to free its objects, and ends threads that call it
 } pl_embedder;
 extern pl_embedder pl_interpreter;
 
-static inline void pl_may_block(void) { pl_interpreter.may_block(); }
+static inline void pl_may_block(void) {
+  if (pl_this_thread.inside && !pl_this_thread.detached) pl_this_thread.detached = pl_interpreter.detach();
+}
+
+// Call with no lock held.
 static inline pl_status pl_check_signals(void) {
-  return pl_interpreter.interrupted() ? PL_INTERRUPTED : PL_OK;
+  return pl_this_thread.inside && pl_interpreter.interrupted() ? PL_INTERRUPTED : PL_OK;
 }
 
 // How long a wait may last before it looks at signals again.
@@ -48,8 +59,12 @@ static inline void pl_lock(pl_mutex *mutex) {
   pl_lock_slowly(mutex);
 }
 
+// An exchange would cost as much as locking. Without it a waiter that comes between the load and the store
+// is not woken, so waiters look again by themselves.
 static inline void pl_unlock(pl_mutex *mutex) {
-  if (PL_UNLIKELY(atomic_exchange(&mutex->state, PL_MUTEX_FREE) == PL_MUTEX_CONTENDED)) pl_mutex_wake(mutex);
+  bool contended = atomic_load_explicit(&mutex->state, memory_order_relaxed) == PL_MUTEX_CONTENDED;
+  pl_store(mutex->state, PL_MUTEX_FREE);
+  if (PL_UNLIKELY(contended)) pl_mutex_wake(mutex);
 }
 
 uint64_t pl_now_ns(void);

@@ -116,7 +116,6 @@ static PL_FLATTEN pl_status launch_kernel(pl_device *device, pl_native_stream *s
   pl_cuda_extra storage;
   void **extra = pl_cuda_extra_for(launch, &storage);
   pl_cuda_scope scope;
-  pl_may_block();
   PL_TRY(pl_cuda_enter(device, &scope));
   CUresult result = PL_UNLIKELY(config->cluster[0] || config->cooperative || config->pdl)
                         ? launch_with_attributes(device, (CUstream)stream, launch, extra)

@@ -35,6 +35,20 @@ static pl_status find_device_of(pl_device *device, CUcontext context, int *index
   return PL_OK;
 }
 
+// Asking a capturing stream for its flags breaks the capture. If it is blocking, the default stream says so.
+static pl_status is_blocking(pl_device *device, CUstream stream, bool *blocking) {
+  CUstreamCaptureStatus state;
+  PL_TRY(PL_CU(device, StreamIsCapturing, stream, &state));
+  if (state != CU_STREAM_CAPTURE_STATUS_NONE) {
+    *blocking = cu.StreamIsCapturing(CU_STREAM_LEGACY, &state) == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+    return PL_OK;
+  }
+  unsigned flags;
+  PL_TRY(PL_CU(device, StreamGetFlags, stream, &flags));
+  *blocking = !(flags & CU_STREAM_NON_BLOCKING);
+  return PL_OK;
+}
+
 static pl_status inspect(pl_device *device, CUstream stream, pl_stream_traits *traits) {
   traits->device_index = device->index;
   traits->per_thread = traits->blocking = stream == CU_STREAM_PER_THREAD;
@@ -46,9 +60,7 @@ static pl_status inspect(pl_device *device, CUstream stream, pl_stream_traits *t
   if (result == CUDA_ERROR_INVALID_HANDLE)
     return pl_fail(PL_INVALID, "%p is not a CUDA stream", (void *)stream);
   PL_TRY(pl_cuda_status(device, result, "cuStreamGetCtx"));
-  unsigned flags;
-  PL_TRY(PL_CU(device, StreamGetFlags, stream, &flags));
-  traits->blocking = !(flags & CU_STREAM_NON_BLOCKING);
+  PL_TRY(is_blocking(device, stream, &traits->blocking));
   if (context == pl_load(pl_cuda_gpu_of(device)->context)) return PL_OK;
   return find_device_of(device, context, &traits->device_index);
 }

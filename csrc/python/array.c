@@ -5,7 +5,7 @@
 
 _Atomic bool py_strict_host;
 
-static int fail_elsewhere(py_call *call, const char *where, int index) {
+static PL_COLD int fail_elsewhere(py_call *call, const char *where, int index) {
   if (index < 0) {
     PyErr_Format(PyExc_ValueError, "the array is on %s, not on %s", where, call->device->label);
   } else {
@@ -14,7 +14,7 @@ static int fail_elsewhere(py_call *call, const char *where, int index) {
   return -1;
 }
 
-static int fail_pageable(py_call *call) {
+static PL_COLD int fail_pageable(py_call *call) {
   PyErr_Format(
       PyExc_ValueError,
       "the array is in ordinary host memory, which %s cannot reach: use to_device() or pinned_empty()",
@@ -74,7 +74,7 @@ static int set_dtype(py_call *call, py_array *array, PyObject *dtype) {
   return array->descr ? py_call_keep(call, Py_NewRef(dtype)) : 0;
 }
 
-static int read_numpy(py_call *call, PyArrayObject *source, py_array *array) {
+static PL_DETOUR int read_numpy(py_call *call, PyArrayObject *source, py_array *array) {
   if ((array->ndim = PyArray_NDIM(source)) > PL_MAX_DIMS) {
     PyErr_Format(PyExc_ValueError, "the array has more than %d dimensions", PL_MAX_DIMS);
     return -1;
@@ -214,7 +214,8 @@ static int follow_cupy(py_call *call, PyObject *current_stream) {
 
 // CuPy's protocols each cost as much as a launch, so this reads its attributes and keeps the rules of
 // __cuda_array_interface__.
-static int read_cupy(py_call *call, PyObject *object, const py_foreign_type *type, py_array *array) {
+static PL_DETOUR int read_cupy(py_call *call, PyObject *object, const py_foreign_type *type,
+                               py_array *array) {
   PyObject *names[] = {py_names.data, py_names.dtype, py_names.shape, py_names.strides}, *values[4] = {0};
   size_t count = 0;
   while (count < PL_COUNT(names) && (values[count] = PyObject_GetAttr(object, names[count]))) count++;
@@ -257,7 +258,7 @@ static int read_interface(py_call *call, PyObject *object, PyObject *interface, 
   return py_call_hold(call, Py_NewRef(object), array->nbytes) < 0 ? -1 : 1;
 }
 
-static int read_by_protocol(py_call *call, PyObject *object, py_array *array) {
+static PL_DETOUR int read_by_protocol(py_call *call, PyObject *object, py_array *array) {
   PyObject *answer = py_call_python("pylaunch._foreign", "describe", "(OO)", object, call->stream_object),
            *description;
   const char *protocol;
@@ -274,7 +275,7 @@ static int read_by_protocol(py_call *call, PyObject *object, py_array *array) {
   return result;
 }
 
-int py_call_read_array(py_call *call, PyObject *object, int flags, py_array *array) {
+PL_FLATTEN PL_DETOUR int py_call_read_array(py_call *call, PyObject *object, int flags, py_array *array) {
   if (Py_IS_TYPE(object, py_buffer_type)) return read_buffer(call, (py_buffer *)object, flags, array);
   if (PyArray_CheckExact(object)) return read_numpy(call, (PyArrayObject *)object, array);
   if (object == Py_None || PyLong_Check(object) || PyFloat_CheckExact(object) || PyTuple_Check(object) ||

@@ -1,11 +1,15 @@
 #include "python/call.h"
 
+#include "python/arguments.h"
 #include "python/buffer.h"
 #include "python/context.h"
 #include "python/stream.h"
 
 int py_call_begin(py_call *call, pl_device *device, PyObject *stream) {
-  py_stream *object = (py_stream *)py_stream_from(stream, device);
+  call->library = NULL;
+  call->on_library_stream = true;
+  py_stream *object = (py_stream *)(py_is_given(stream) ? py_stream_from(stream, device)
+                                                        : py_stream_current(device, &call->library));
   if (!object) return -1;
   if (PL_UNLIKELY(!py_pins_take(&object->pins))) {
     Py_DECREF(object);
@@ -24,7 +28,6 @@ int py_call_begin(py_call *call, pl_device *device, PyObject *stream) {
   call->pin_count = 0;
   call->capacity = PY_CALL_INLINE;
   call->known = NULL;
-  call->library = NULL;
   return 0;
 }
 
@@ -99,7 +102,7 @@ int py_call_hold(py_call *call, PyObject *owner, size_t bytes) {
 
 int py_call_hold_until_queued(py_call *call, PyObject *owner) { return add_hold(call, (pl_hold){owner}); }
 
-int py_call_follow(py_call *call, pl_stream *producer, bool hold_back) {
+PL_DETOUR int py_call_follow(py_call *call, pl_stream *producer, bool hold_back) {
   pl_uses *uses = &call->uses;
   uint32_t at = 0;
   while (at < uses->producer_count && uses->producers[at].stream != producer) at++;

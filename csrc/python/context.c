@@ -13,9 +13,10 @@ typedef struct block {
   bool batch;
 } block;
 
-static _Thread_local block *innermost;
 static _Thread_local bool batches_suspended;
 static _Atomic(pl_device *) default_device;
+
+static inline block *innermost(void) { return pl_this_thread.blocks; }
 
 int py_context_push(PyObject *owner, pl_device *device, PyObject *stream, bool batch) {
   block *entered = PyMem_Malloc(sizeof *entered);
@@ -23,33 +24,36 @@ int py_context_push(PyObject *owner, pl_device *device, PyObject *stream, bool b
     PyErr_NoMemory();
     return -1;
   }
-  *entered = (block){innermost, Py_NewRef(owner), stream, device, batch};
-  innermost = entered;
+  *entered = (block){innermost(), Py_NewRef(owner), stream, device, batch};
+  pl_this_thread.blocks = entered;
   return 0;
 }
 
 void py_context_pop(PyObject *owner) {
   // Generators can leave their blocks out of order.
-  block **link = &innermost;
-  while (*link && (*link)->owner != owner) link = &(*link)->outer;
-  block *left = *link;
+  block *inner = NULL, *left = innermost();
+  for (; left && left->owner != owner; left = left->outer) inner = left;
   if (!left) return;
-  *link = left->outer;
+  if (inner) {
+    inner->outer = left->outer;
+  } else {
+    pl_this_thread.blocks = left->outer;
+  }
   PyMem_Free(left);
   Py_DECREF(owner);
 }
 
-pl_device *py_context_device(void) { return innermost ? innermost->device : NULL; }
+pl_device *py_context_device(void) { return innermost() ? innermost()->device : NULL; }
 
 PyObject *py_context_stream(const pl_device *device) {
-  for (block *at = innermost; at; at = at->outer) {
+  for (block *at = innermost(); at; at = at->outer) {
     if (at->stream && at->device == device) return at->stream;
   }
   return NULL;
 }
 
 bool py_context_has_batch(const pl_stream *stream) {
-  for (block *at = innermost; at; at = at->outer) {
+  for (block *at = innermost(); at; at = at->outer) {
     if (at->batch && ((py_stream *)at->stream)->stream == stream) return !batches_suspended;
   }
   return false;
@@ -80,7 +84,7 @@ static PL_COLD pl_device *choose_default(void) {
 }
 
 pl_device *py_current_device(void) {
-  if (innermost) return innermost->device;
+  if (innermost()) return innermost()->device;
   pl_device *device = pl_load(default_device);
   return PL_LIKELY(device) ? device : choose_default();
 }

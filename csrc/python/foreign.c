@@ -46,7 +46,7 @@ const py_foreign_type *py_foreign_known(PyObject *object) {
   return known && known->type == Py_TYPE(object) ? known : NULL;
 }
 
-const py_foreign_type *py_foreign_classify(PyObject *object, py_foreign_type *scratch) {
+PL_DETOUR const py_foreign_type *py_foreign_classify(PyObject *object, py_foreign_type *scratch) {
   PyTypeObject *type = (PyTypeObject *)Py_NewRef(Py_TYPE(object));
   int result = describe_type(type, scratch);
   // Only the types with a fast way in are worth keeping for good.

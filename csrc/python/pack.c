@@ -78,7 +78,8 @@ static int pack_reference(const py_step *step, py_call *call, PyObject *value, u
   return found > 0 && pack_array(step, &array, target) < 0 ? -1 : found;
 }
 
-static int pack_pointer(const py_step *step, py_call *call, PyObject *value, unsigned char *target) {
+static PL_DETOUR PL_FLATTEN int pack_pointer(const py_step *step, py_call *call, PyObject *value,
+                                             unsigned char *target) {
   int found = pack_reference(step, call, value, target);
   if (found) return found < 0 ? -1 : 0;
   bool word = step->kind == PY_STEP_WORD;
@@ -186,6 +187,7 @@ static inline int pack_argument(const py_plan *plan, const py_step *step, py_cal
       memcpy(target, &buffer->address, 8);
       return py_call_use_buffer(call, buffer);
     }
+    return pack_pointer(step, call, value, target);
   } else if (step->dtype == PL_F32 && PyFloat_CheckExact(value)) {
     memcpy(target, &(float){(float)PyFloat_AS_DOUBLE(value)}, 4);
     return 0;

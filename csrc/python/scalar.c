@@ -32,7 +32,7 @@ static bool fits(PyObject *integer, py_range range, uint64_t *bits) {
   return false;
 }
 
-int py_scalar_integer(PyObject *value, py_range range, uint64_t *bits) {
+PL_DETOUR int py_scalar_integer(PyObject *value, py_range range, uint64_t *bits) {
   if (PyArray_IsScalar(value, Bool)) {
     *bits = PyArrayScalar_VAL(value, Bool) != 0;
     return 0;

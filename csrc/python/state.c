@@ -5,29 +5,21 @@
 
 #include "python/extension.h"
 
-static _Thread_local struct {
-  bool inside;
-  PyThreadState *detached;
-} thread;
-
-void py_enter_core(void) { thread.inside = true; }
+void py_enter_core(void) { pl_this_thread.inside = true; }
 
 pl_status py_leave_core(pl_status status) {
-  PyThreadState *detached = thread.detached;
-  thread.inside = false;
+  PyThreadState *detached = pl_this_thread.detached;
+  pl_this_thread.inside = false;
   if (detached) {
-    thread.detached = NULL;
+    pl_this_thread.detached = NULL;
     PyEval_RestoreThread(detached);
   }
   return status;
 }
 
-static void detach(void) {
-  if (thread.inside && !thread.detached) thread.detached = PyEval_SaveThread();
-}
+static void *detach(void) { return PyEval_SaveThread(); }
 
 static bool run_signal_handlers(void) {
-  if (!thread.inside) return false;
   py_leave_core(PL_OK);
   bool raised = PyErr_CheckSignals() < 0;
   py_enter_core();

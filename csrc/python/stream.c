@@ -69,7 +69,7 @@ static pl_status borrow(pl_device *device, uintptr_t handle, void **owner, pl_st
   return status;
 }
 
-pl_stream *py_stream_borrow(pl_device *device, uintptr_t handle, PyObject *owner) {
+PL_DETOUR pl_stream *py_stream_borrow(pl_device *device, uintptr_t handle, PyObject *owner) {
   void *kept = handle > 2 ? Py_XNewRef(owner) : NULL;  // the default streams belong to nobody
   pl_stream *stream;
   int result = PY_CORE(borrow(device, handle, &kept, &stream));
@@ -114,17 +114,19 @@ static PL_DETOUR PyObject *wrap_foreign(PyObject *value, pl_device *device) {
   return wrap_handle(device, handle, raw ? NULL : value);
 }
 
-static PyObject *find_current(pl_device *device) {
+PyObject *py_stream_current(pl_device *device, const void **library) {
+  *library = NULL;
   if (!device && !(device = py_current_device())) return NULL;
   PyObject *innermost = py_context_stream(device);
   if (innermost) return Py_NewRef(innermost);
   uintptr_t handle;
-  if (py_torch_current_stream(device, &handle) < 0) return NULL;
+  if (py_torch_current_stream(device, &handle, library) < 0) return NULL;
   return handle ? wrap_handle(device, handle, NULL) : Py_XNewRef(py_device_default_stream(device));
 }
 
 PyObject *py_stream_from(PyObject *value, pl_device *device) {
-  if (!py_is_given(value)) return find_current(device);
+  const void *library;
+  if (!py_is_given(value)) return py_stream_current(device, &library);
   PyObject *stream = Py_IS_TYPE(value, py_stream_type) ? Py_NewRef(value) : wrap_foreign(value, device);
   if (!stream || !device || ((py_stream *)stream)->device == device) return stream;
   PyErr_Format(PyExc_ValueError, "the stream is on %s, not on %s", ((py_stream *)stream)->device->label,

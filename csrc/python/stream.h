@@ -21,6 +21,8 @@ PyObject *py_stream_wrap(pl_stream *stream);
 // What `stream=` takes, as a Stream of `device`, or of any device if that is NULL. NULL and None are the
 // current stream.
 PyObject *py_stream_from(PyObject *value, pl_device *device);
+// `*library` is the exchange table that told the current stream, if one did.
+PyObject *py_stream_current(pl_device *device, const void **library);
 // A reference to the state of a handle, which belongs to `owner` if that is not NULL.
 pl_stream *py_stream_borrow(pl_device *device, uintptr_t handle, PyObject *owner);
 

@@ -18,14 +18,25 @@ static PyObject *look_up(PyObject *dict, PyObject *key) {
 #endif
 }
 
+// Up to 3.13, a dictionary tells whether it has changed, for less than a look-up costs.
+#if PY_VERSION_HEX < 0x030E0000 && !defined(Py_GIL_DISABLED)
+#define HAS_DICT_VERSIONS 1
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+static uint64_t version_of(PyObject *dict) { return ((PyDictObject *)dict)->ma_version_tag; }
+#pragma GCC diagnostic pop
+#else
+#define HAS_DICT_VERSIONS 0
+#endif
+
 static bool has_initialised_cuda(void) {
-#if PY_VERSION_HEX < 0x030C0000
+#if HAS_DICT_VERSIONS
   static uint64_t version_without_torch;
-  uint64_t version = ((PyDictObject *)py_names.modules)->ma_version_tag;
+  uint64_t version = version_of(py_names.modules);
   if (PL_LIKELY(version == version_without_torch)) return false;
 #endif
   PyObject *cuda = look_up(py_names.modules, py_names.torch_cuda);
-#if PY_VERSION_HEX < 0x030C0000
+#if HAS_DICT_VERSIONS
   if (!cuda) version_without_torch = version;
 #endif
   if (PL_LIKELY(!cuda)) return false;
@@ -44,7 +55,7 @@ static PL_COLD int find_source(void) {
   return 0;
 }
 
-int py_torch_current_stream(pl_device *device, uintptr_t *handle) {
+int py_torch_current_stream(pl_device *device, uintptr_t *handle, const void **asked) {
   *handle = 0;
   if (device->is_host || pl_load(device->lost)) return 0;
   if (!pl_load(source)) {
@@ -52,6 +63,7 @@ int py_torch_current_stream(pl_device *device, uintptr_t *handle) {
     if (find_source() < 0) return -1;
   }
   const dl_exchange *table = pl_load(exchange);
+  *asked = table;
   if (PL_LIKELY(table)) return table->current_stream(DL_CUDA, device->index, (void **)handle) ? -1 : 0;
   PyObject *number = PyObject_CallFunction(pl_load(source), "i", device->index);
   if (number) *handle = PyLong_AsSize_t(number);
