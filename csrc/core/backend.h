@@ -118,7 +118,8 @@ struct pl_backend {
   pl_status (*launch)(pl_device *device, pl_native_stream *stream, const pl_launch *launch);
 
   // A chain runs a fixed number of plain launches in order, for less than launching each. NULL where
-  // there is no such saving. `chain_launch` replaces every launch, and queues all or none.
+  // there is no such saving. `chain_launch` replaces every launch, and queues all or none; after a failure
+  // the chain is only destroyed.
   pl_status (*chain_create)(pl_device *device, const pl_launch *launches, size_t count,
                             pl_native_chain **chain);
   pl_status (*chain_launch)(pl_device *device, pl_native_stream *stream, pl_native_chain *chain,

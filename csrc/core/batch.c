@@ -9,7 +9,7 @@
 
 enum {
   // Longer groups save little more, and keep the device waiting.
-  GROUP_LENGTH = 32,
+  GROUP_LENGTH = 64,
   LARGEST_PARAMS = 4096,
   // After such a pause, or once the oldest launch has waited this long, the device is likely idle.
   PAUSE_NS = 60000,

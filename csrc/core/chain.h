@@ -4,7 +4,7 @@
 
 #include "core/stream.h"
 
-enum { PL_CHAIN_LONGEST = 128, PL_CHAINS_CACHED = 64, PL_CHAINS_SEEN = 512 };
+enum { PL_CHAIN_LONGEST = 256, PL_CHAINS_CACHED = 64, PL_CHAINS_SEEN = 512 };
 
 typedef struct {
   uint64_t key, last_use;

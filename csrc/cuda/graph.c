@@ -1,12 +1,24 @@
 // Chains, which are linear graphs whose nodes are updated before each launch, and captures.
 #include <stdlib.h>
+#include <string.h>
 
 #include "cuda/entries.h"
+
+enum { REMEMBERED_PARAM_BYTES = 128 };
+
+// An update costs the GPU time too, so a node remembers its launch and is left alone if that comes again.
+typedef struct {
+  CUgraphNode handle;
+  const pl_kernel *kernel;
+  pl_config config;
+  uint32_t param_bytes;
+  unsigned char params[REMEMBERED_PARAM_BYTES];
+} chain_node;
 
 struct pl_native_chain {
   CUgraph graph;  // names the nodes for as long as they are updated
   CUgraphExec executable;
-  CUgraphNode nodes[];
+  chain_node nodes[];
 };
 
 static CUDA_KERNEL_NODE_PARAMS node_for(const pl_launch *launch, pl_cuda_extra *extra) {
@@ -28,8 +40,8 @@ static pl_status assemble(pl_device *device, pl_native_chain *chain, const pl_la
   for (size_t i = 0; i < count; i++) {
     pl_cuda_extra extra;
     CUDA_KERNEL_NODE_PARAMS node = node_for(&launches[i], &extra);
-    PL_TRY(PL_CU(device, GraphAddKernelNode, &chain->nodes[i], chain->graph, i ? &chain->nodes[i - 1] : NULL,
-                 i > 0, &node));
+    PL_TRY(PL_CU(device, GraphAddKernelNode, &chain->nodes[i].handle, chain->graph,
+                 i ? &chain->nodes[i - 1].handle : NULL, i > 0, &node));
   }
   return PL_CU(device, GraphInstantiateWithFlags, &chain->executable, chain->graph, 0);
 }
@@ -38,7 +50,7 @@ static pl_status create_chain(pl_device *device, const pl_launch *launches, size
                               pl_native_chain **chain) {
   pl_cuda_scope scope;
   PL_TRY(pl_cuda_enter_relaxed(device, &scope));
-  *chain = calloc(1, sizeof **chain + count * sizeof(CUgraphNode));
+  *chain = calloc(1, sizeof **chain + count * sizeof(chain_node));
   if (!*chain) return pl_cuda_leave(&scope, pl_fail_malloc());
   pl_status status = assemble(device, *chain, launches, count);
   if (status) {
@@ -48,13 +60,29 @@ static pl_status create_chain(pl_device *device, const pl_launch *launches, size
   return pl_cuda_leave(&scope, status);
 }
 
+// False if the node has this launch already. A chain whose update fails is not used again.
+static bool remember(chain_node *node, const pl_launch *launch) {
+  size_t size = launch->param_bytes;
+  if (node->kernel == launch->kernel && node->param_bytes == size &&
+      memcmp(node->params, launch->params, size) == 0 &&
+      memcmp(&node->config, &launch->config, offsetof(pl_config, cooperative)) == 0) {
+    return false;
+  }
+  node->kernel = size <= REMEMBERED_PARAM_BYTES ? launch->kernel : NULL;
+  node->config = launch->config;
+  node->param_bytes = launch->param_bytes;
+  if (node->kernel) memcpy(node->params, launch->params, size);
+  return true;
+}
+
 // An update does not reach launches of the graph that are already queued.
 static pl_status update_and_launch(pl_device *device, CUstream stream, pl_native_chain *chain,
                                    const pl_launch *launches, size_t count) {
   for (size_t i = 0; i < count; i++) {
+    if (!remember(&chain->nodes[i], &launches[i])) continue;
     pl_cuda_extra extra;
     CUDA_KERNEL_NODE_PARAMS node = node_for(&launches[i], &extra);
-    PL_TRY(PL_CU(device, GraphExecKernelNodeSetParams, chain->executable, chain->nodes[i], &node));
+    PL_TRY(PL_CU(device, GraphExecKernelNodeSetParams, chain->executable, chain->nodes[i].handle, &node));
   }
   return PL_CU(device, GraphLaunch, chain->executable, stream);
 }

@@ -69,37 +69,33 @@ static pl_status suggest_block(pl_device *device, pl_kernel *kernel, int *thread
       device, PL_CU(device, OccupancyMaxPotentialBlockSize, &grid, threads, kernel->handle, NULL, 0, 0));
 }
 
-static PL_DETOUR CUresult launch_with_attributes(pl_device *device, CUstream stream, const pl_launch *launch,
-                                                 void **extra) {
-  const pl_config *config = &launch->config;
-  CUlaunchAttribute attributes[3] = {0};
-  CUlaunchConfig full = {config->grid[0],  config->grid[1],  config->grid[2],
-                         config->block[0], config->block[1], config->block[2],
-                         config->shared,   stream,           attributes};
+// Gives their number.
+static PL_DETOUR unsigned list_attributes(pl_device *device, const pl_config *config,
+                                          CUlaunchAttribute *attributes) {
+  unsigned count = 0;
   // On an older GPU a cluster is one block, and a launch that does not overlap means the same.
   bool hopper = device->capability[0] >= 9;
   if (config->cluster[0] && hopper) {
-    attributes[full.numAttrs++] = (CUlaunchAttribute){
+    attributes[count++] = (CUlaunchAttribute){
         .id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
         .value.clusterDim = {config->cluster[0], config->cluster[1], config->cluster[2]},
     };
   }
   if (config->cooperative) {
-    attributes[full.numAttrs++] =
-        (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value.cooperative = 1};
+    attributes[count++] = (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value.cooperative = 1};
   }
   if (config->pdl && hopper) {
-    attributes[full.numAttrs++] = (CUlaunchAttribute){
+    attributes[count++] = (CUlaunchAttribute){
         .id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
         .value.programmaticStreamSerializationAllowed = 1,
     };
   }
-  return cu.LaunchKernelEx(&full, launch->kernel->handle, NULL, extra);
+  return count;
 }
 
 // The driver does not tell all that a kernel's code demands of its launch, such as an exact block.
 static PL_COLD pl_status fail_launch(pl_device *device, CUresult result, const pl_config *config) {
-  pl_status status = pl_cuda_fail(device, result, "cuLaunchKernel");
+  pl_status status = pl_cuda_fail(device, result, "cuLaunchKernelEx");
   if (result != CUDA_ERROR_INVALID_VALUE && result != CUDA_ERROR_INVALID_CLUSTER_SIZE &&
       result != CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE) {
     return status;
@@ -117,11 +113,14 @@ static PL_FLATTEN pl_status launch_kernel(pl_device *device, pl_native_stream *s
   void **extra = pl_cuda_extra_for(launch, &storage);
   pl_cuda_scope scope;
   PL_TRY(pl_cuda_enter(device, &scope));
-  CUresult result = PL_UNLIKELY(config->cluster[0] || config->cooperative || config->pdl)
-                        ? launch_with_attributes(device, (CUstream)stream, launch, extra)
-                        : cu.LaunchKernel(launch->kernel->handle, config->grid[0], config->grid[1],
-                                          config->grid[2], config->block[0], config->block[1],
-                                          config->block[2], config->shared, (CUstream)stream, NULL, extra);
+  CUlaunchAttribute attributes[3];
+  CUlaunchConfig full = {config->grid[0],  config->grid[1],  config->grid[2],
+                         config->block[0], config->block[1], config->block[2],
+                         config->shared,   (CUstream)stream, attributes};
+  if (PL_UNLIKELY(config->cluster[0] || config->cooperative || config->pdl))
+    full.numAttrs = list_attributes(device, config, attributes);
+  // Also with no attributes, this is a little cheaper than cuLaunchKernel.
+  CUresult result = cu.LaunchKernelEx(&full, launch->kernel->handle, NULL, extra);
   return pl_cuda_leave(&scope, PL_UNLIKELY(result) ? fail_launch(device, result, config) : PL_OK);
 }
 

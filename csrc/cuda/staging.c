@@ -3,10 +3,13 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include "cuda/entries.h"
 
-enum { CHUNK_BYTES = 2 << 20, MOST_LANES = 12, CHUNKS_PER_LANE = 2 };
+enum { CHUNK_BYTES = 2 << 20, MOST_LANES = 16, CHUNKS_PER_LANE = 2 };
 
 typedef struct {
   pl_device *device;
@@ -24,6 +27,8 @@ typedef struct {
 } lane;
 
 struct pl_cuda_staging {
+  char *buffers;  // of all lanes
+  size_t lane_count;
   lane lanes[MOST_LANES];
 };
 
@@ -33,8 +38,20 @@ static pl_status equip(pl_device *device, lane *lane) {
   for (int i = 0; i < 2; i++) {
     if (!lane->arrived[i]) PL_TRY(PL_CU(device, EventCreate, &lane->arrived[i], CU_EVENT_DISABLE_TIMING));
   }
-  return lane->buffers ? PL_OK
-                       : PL_CU(device, MemHostAlloc, (void **)&lane->buffers, (size_t)2 * CHUNK_BYTES, 0);
+  return PL_OK;
+}
+
+// The GPU reads these bytes next, so they are of no use in the processor's cache.
+static void copy_past_cache(char *buffer, const char *source, size_t size) {
+  size_t done = 0;
+#ifdef __SSE2__
+  for (; done + 64 <= size; done += 64) {
+    for (int i = 0; i < 4; i++)
+      _mm_stream_si128((__m128i *)(buffer + done) + i, _mm_loadu_si128((const __m128i *)(source + done) + i));
+  }
+  _mm_sfence();
+#endif
+  memcpy(buffer + done, source + done, size - done);
 }
 
 // The size of the next chunk that no lane has taken, or 0.
@@ -49,7 +66,7 @@ static pl_status upload(lane *lane, job *job) {
   for (size_t turn = 0, offset, size; (size = claim(job, &offset)); turn++) {
     char *buffer = lane->buffers + turn % 2 * CHUNK_BYTES;
     if (turn >= 2) PL_TRY(PL_CU(device, EventSynchronize, lane->arrived[turn % 2]));
-    memcpy(buffer, (char *)job->source.address + offset, size);
+    copy_past_cache(buffer, (char *)job->source.address + offset, size);
     PL_TRY(PL_CU(device, MemcpyHtoDAsync, job->target.address + offset, buffer, size, lane->stream));
     PL_TRY(PL_CU(device, EventRecord, lane->arrived[turn % 2], lane->stream));
   }
@@ -76,7 +93,11 @@ static pl_status download(lane *lane, job *job) {
 
 static pl_status work(lane *lane, job *job) {
   PL_TRY(equip(job->device, lane));
-  pl_status status = job->target.device ? upload(lane, job) : download(lane, job);
+  pl_device *device = job->device;
+  pl_status status = !lane->buffers       ? device->backend->copy(device, (pl_native_stream *)lane->stream,
+                                                                  job->target, job->source, job->size)
+                     : job->target.device ? upload(lane, job)
+                                          : download(lane, job);
   // Also after a failure, since the next copy reuses the buffers.
   CUresult drained = cu.StreamSynchronize(lane->stream);
   return status ? status : pl_cuda_status(job->device, drained, "cuStreamSynchronize");
@@ -92,11 +113,26 @@ static void *run_lane(void *context) {
   return NULL;
 }
 
-static pl_status run(lane *lanes, job *job) {
-  size_t wanted = job->size / CHUNK_BYTES / CHUNKS_PER_LANE, processors = pl_processor_count();
-  if (wanted > processors) wanted = processors;
-  if (wanted > MOST_LANES) wanted = MOST_LANES;
-  for (size_t i = 0; i < MOST_LANES; i++) {
+static pl_status allocate_buffers(pl_device *device, struct pl_cuda_staging *staging) {
+  size_t processors = pl_processor_count();
+  staging->lane_count = processors < MOST_LANES ? processors : MOST_LANES;
+  void *buffers = NULL;
+  pl_cuda_scope scope;
+  PL_TRY(pl_cuda_enter_relaxed(device, &scope));
+  pl_status status = PL_CU(device, MemHostAlloc, &buffers, staging->lane_count * 2 * CHUNK_BYTES, 0);
+  if (!status) staging->buffers = buffers;
+  return pl_cuda_leave(&scope, status);
+}
+
+static pl_status run(struct pl_cuda_staging *staging, job *job) {
+  lane *lanes = staging->lanes;
+  lanes[0].job = job;
+  if (job->size < CHUNK_BYTES) return work_in_scope(&lanes[0]);  // not worth making the buffers for
+  if (!staging->buffers) PL_TRY(allocate_buffers(job->device, staging));
+  size_t wanted = job->size / CHUNK_BYTES / CHUNKS_PER_LANE;
+  if (wanted > staging->lane_count) wanted = staging->lane_count;
+  for (size_t i = 0; i < staging->lane_count; i++) {
+    lanes[i].buffers = staging->buffers + i * 2 * CHUNK_BYTES;
     lanes[i].job = job;
     lanes[i].error.status = PL_OK;
   }
@@ -123,7 +159,7 @@ static pl_status copy_now(pl_device *device, pl_location target, pl_location sou
   pl_lock(&gpu->staging_lock);
   if (!gpu->staging) gpu->staging = calloc(1, sizeof *gpu->staging);
   job job = {device, target, source, size};
-  pl_status status = gpu->staging ? run(gpu->staging->lanes, &job) : pl_fail_malloc();
+  pl_status status = gpu->staging ? run(gpu->staging, &job) : pl_fail_malloc();
   pl_unlock(&gpu->staging_lock);
   return status;
 }

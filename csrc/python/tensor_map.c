@@ -112,7 +112,7 @@ static void tensor_map_dealloc(py_tensor_map *self) {
   Py_DECREF(type);
 }
 
-int py_tensor_map_pack(py_call *call, PyObject *map, void *target, size_t size) {
+PL_DETOUR int py_tensor_map_pack(py_call *call, PyObject *map, void *target, size_t size) {
   py_tensor_map *self = (py_tensor_map *)map;
   if (PL_UNLIKELY(self->device != call->device)) {
     PyErr_Format(PyExc_ValueError, "the descriptor is for device %s, not %s", self->device->label,

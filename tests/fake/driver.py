@@ -142,7 +142,7 @@ class FakeDriver:
 
     @property
     def calls(self) -> list[str]:
-        """The driver's functions that were called, in order: "cuLaunchKernel"."""
+        """The driver's functions that were called, in order: "cuLaunchKernelEx"."""
         names = (self._library.fake_call(c_size_t(index)) for index in itertools.count())
         return [_plain_name(name) for name in itertools.takewhile(bool, names)]
 

@@ -87,7 +87,7 @@ def test_a_failure_at_submission_names_its_kernel(fake):
     with pytest.raises(pl.CudaError, match="other"), fake.hold(stream), stream.batch():
         touch(None, 0)
         stream.record()
-        fake.fail("cuLaunchKernel")
+        fake.fail("cuLaunchKernelEx")
         other(None, 0)
 
 

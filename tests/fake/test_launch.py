@@ -121,7 +121,7 @@ def test_a_warm_launch_asks_the_driver_for_the_context_and_launches(fake):
     launch(buffer, 0)
     fake.clear()
     launch(buffer, 1)
-    assert fake.calls == ["cuCtxGetCurrent", "cuLaunchKernel"]
+    assert fake.calls == ["cuCtxGetCurrent", "cuLaunchKernelEx"]
 
 
 def test_a_warm_launch_allocates_nothing(fake):
