@@ -3,6 +3,7 @@
 import importlib.metadata
 import importlib.util
 import os
+import signal
 import shutil
 import sys
 import tempfile
@@ -15,6 +16,10 @@ ROOT = Path(__file__).resolve().parent.parent
 # Last on the path, so that an installed pylaunch is tested in preference to an unbuilt checkout.
 sys.path.append(str(ROOT))
 pytest.register_assert_rewrite("support")
+
+# A run in a shell's background ignores Ctrl-C, and so would the subprocesses that are tested with it.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Subprocesses must find the same package and plugin, from whatever folder they run in.
 if Path(importlib.util.find_spec("pylaunch").submodule_search_locations[0]).resolve().parent == ROOT:

@@ -159,6 +159,9 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
 CUresult cuStreamGetFlags(CUstream stream, unsigned *flags) {
   ENTER();
   TRY(stream_resolve(&stream));
+  if (stream->capture) {
+    return capture_break(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "its flags were asked for");
+  }
   *flags = stream->blocking ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING;
   return CUDA_SUCCESS;
 }
