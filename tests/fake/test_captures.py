@@ -58,6 +58,15 @@ def test_a_batch_on_a_stream_that_another_library_captures_is_recorded(fake):
     assert [seen.params[8] for seen in fake.launches] == list(range(200))
 
 
+def test_a_stream_may_be_met_for_the_first_time_while_it_is_captured(fake):
+    launch, buffer, stream = kernels.load(), pl.zeros(4), fake.create_stream(blocking=True)
+    pl.Device().synchronize()
+    with fake.capture(stream) as graph:
+        launch(buffer, 7, stream=stream)
+    graph.launch(stream)
+    assert [(seen.stream, seen.params[8]) for seen in fake.launches] == [(stream, 7)]
+
+
 def make_garbage():
     """One used object of each kind whose teardown calls the driver, in a reference cycle."""
     stream, pool, launch = pl.Stream(), pl.MemoryPool(), kernels.load()
