@@ -303,8 +303,7 @@ def test_what_is_current_belongs_to_the_thread(pl_stream):
 def test_threads_race_to_be_the_first_user(pl_device, module):
     script = """
         import sys, pylaunch as pl
-        from chaos import run_chaos
-from thread_support import on_threads
+        from thread_support import on_threads
 
         def work(number):
             with pl.Device(sys.argv[1]) as device:

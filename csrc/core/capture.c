@@ -105,7 +105,10 @@ static pl_status find(pl_stream *stream, uint64_t id, pl_graph **found) {
   if (*found) pl_resource_retain(&(*found)->resource);
   pl_unlock(&device->lock);
   if (*found) return PL_OK;
-  if (!device->backend->capture_watch)
+  // One of ours leaves the list only after it has ended.
+  uint64_t still;
+  PL_TRY(pl_capture_query(stream, &still));
+  if (still != id || !device->backend->capture_watch)
     return pl_fail(PL_FAILED, "another thread is beginning or ending this capture");
 
   pl_graph *graph = create(device);

@@ -95,6 +95,21 @@ static PL_COLD pl_status fail_out_of_memory(pl_pool *pool, size_t requested, siz
                : "the device's memory, shared with everything else on it");
 }
 
+// An allocation on a capturing stream would belong to the graph, and not to the pool, so it goes to `side`.
+// The lock keeps another thread from beginning a capture in between.
+static pl_status ask_arena(pl_stream *stream, pl_stream *side, pl_block *block, bool *aside) {
+  pl_device *device = stream->device;
+  pl_lock(&stream->lock);
+  pl_status status = pl_stream_is_capturing(stream, aside);
+  if (!status) {
+    *aside |= stream->per_thread;
+    status = device->backend->arena_allocate(device, pl_load(block->pool->arena),
+                                             (*aside ? side : stream)->handle, block->size, &block->address);
+  }
+  pl_unlock(&stream->lock);
+  return status;
+}
+
 // The block's size already counts as allocated.
 static pl_status take_from_arena(pl_pool *pool, pl_stream *stream, pl_block *block, size_t peak) {
   pl_device *device = pool->device;
@@ -107,20 +122,15 @@ static pl_status take_from_arena(pl_pool *pool, pl_stream *stream, pl_block *blo
                          PL_IF_CONVENIENT));
   if (pool->max_size != SIZE_MAX) PL_TRY(pl_cache_shrink(pool, pool->max_size, stream, PL_WITHIN_LIMIT));
 
-  // An allocation on a capturing stream would belong to the graph, and not to the pool.
   bool aside;
-  PL_TRY(pl_stream_is_capturing(stream, &aside));
-  aside |= stream->per_thread;
-  pl_native_stream *handle = (aside ? side : stream)->handle;
-  pl_native_arena *arena = pl_load(pool->arena);
-  pl_status status = device->backend->arena_allocate(device, arena, handle, block->size, &block->address);
+  pl_status status = ask_arena(stream, side, block, &aside);
   if (status == PL_NO_MEMORY) {
     PL_TRY(trim_every_pool(device));
-    status = device->backend->arena_allocate(device, arena, handle, block->size, &block->address);
+    status = ask_arena(stream, side, block, &aside);
   }
   PL_TRY(status);
   if (aside && (status = pl_stream_await(side, pl_stream_now(side)))) {
-    device->backend->arena_free(device, arena, side->handle, block->address, block->size);
+    device->backend->arena_free(device, pl_load(pool->arena), side->handle, block->address, block->size);
     return status;
   }
   pl_resource_init(&block->resource, &pl_block_class, device, stream);

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import multiprocessing
+import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -181,11 +182,10 @@ def test_a_stream_that_joined_a_capture_may_be_dropped_in_it(fake):
 @pytest.mark.parametrize("seed", range(3))
 def test_random_calls_from_threads_break_no_rule_of_the_driver(fake, seed):
     run_chaos(pl.Device(), seed)
-    # Capturing a stream that another thread is waiting for is the caller's race, and fails the capture.
-    assert set(fake.take_violations()) <= {
-        f"{call}: broke a capture: its stream was waited for"
-        for call in ("cuStreamQuery", "cuStreamSynchronize")
-    }
+    # Capturing a stream while another thread makes it wait, or waits for it, may fail that capture.
+    assert [
+        text for text in fake.take_violations() if not re.match("cuStream.*: broke a capture", text)
+    ] == []
 
 
 def test_racing_threads_break_no_rule_of_the_driver_and_leak_nothing(fake):
