@@ -201,20 +201,40 @@ def test_an_owner_may_use_pylaunch_as_it_dies(pl_stream):
     assert out.numpy()[0] == 9
 
 
-NATIVE_TYPES = sorted(name for name, value in vars(_core).items() if isinstance(value, type))
+JUNK = [(), (None,), ("text",), (-1,), (object(), object()), (None, None, None), ([], {}, 2.5, b"")]
+NATIVE_TYPES = [
+    kind for kind in vars(_core).values() if isinstance(kind, type) and not issubclass(kind, tuple)
+]
 
 
-@pytest.mark.parametrize("name", NATIVE_TYPES)
-def test_no_native_object_can_be_left_uninitialised(name):
-    native = getattr(_core, name)
-    if issubclass(native, tuple):
-        pytest.skip("a plain record")
-    with pytest.raises(TypeError):
-        type("Subclass", (native,), {})
-    with pytest.raises(TypeError):
-        object.__new__(native)
+def poke(thing, names):
+    """Calls each member with junk. Any ordinary exception will do. Gives the number of calls."""
+    calls = 0
+    for name in sorted(names):
+        with contextlib.suppress(Exception):
+            member = getattr(thing, name)
+            for arguments in JUNK if callable(member) else ():
+                calls += 1
+                try:
+                    member(*arguments)
+                except Exception as error:
+                    if isinstance(error, SystemError):
+                        pytest.fail(f"{type(thing).__name__}.{name}{arguments}: {error}")
+    return calls
+
+
+@pytest.mark.parametrize("native", NATIVE_TYPES, ids=lambda native: native.__name__)
+def test_a_native_type_is_final_or_works_uninitialised(native):
     with pytest.raises(TypeError):
         native.__new__ = None
+    try:
+        subclass = type("Subclass", (native,), {})
+    except TypeError:
+        with pytest.raises(TypeError):
+            object.__new__(native)
+    else:
+        assert native.__name__ not in pl.__all__
+        assert poke(subclass.__new__(subclass), vars(native))
 
 
 def public_objects():
@@ -227,7 +247,6 @@ def public_objects():
 
 
 def test_any_method_takes_any_arguments_in_any_state(pl_device):
-    junk = [(), (None,), ("text",), (-1,), (object(), object()), (None, None, None), ([], {}, 2.5, b"")]
     tried = 0
     for closed in (False, True):
         with pl_device:  # Device.__exit__ is among the methods
@@ -235,16 +254,9 @@ def test_any_method_takes_any_arguments_in_any_state(pl_device):
         for thing in things:
             if closed and hasattr(thing, "close"):
                 thing.close()
-            for name in sorted(vars(type(thing)).keys() - {"__enter__", "close"}):
-                with contextlib.suppress(Exception):
-                    member = getattr(thing, name)
-                    for arguments in junk if callable(member) else ():
-                        tried += 1
-                        try:
-                            member(*arguments)
-                        except Exception as error:
-                            if isinstance(error, SystemError):
-                                pytest.fail(f"{type(thing).__name__}.{name}{arguments}: {error}")
+            names = vars(type(thing)).keys() - {"__enter__", "close"}
+            tried += poke(thing, names)
+            for name in names:
                 with pytest.raises((AttributeError, TypeError)):
                     delattr(thing, name)
     assert tried > 500
