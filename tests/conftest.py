@@ -3,8 +3,8 @@
 import importlib.metadata
 import importlib.util
 import os
-import signal
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
