@@ -13,7 +13,6 @@ from typing import (
     SupportsIndex,
     TypeAlias,
     final,
-    type_check_only,
 )
 
 import numpy as np
@@ -490,7 +489,6 @@ class TensorMapSpec:
     def __hash__(self) -> int: ...
 
 @final
-@type_check_only
 class TensorMapCacheInfo(structseq[int], tuple[int, int, int, int]):
     """The state of the descriptor cache."""
 
