@@ -20,7 +20,6 @@ extern _Thread_local pl_thread pl_this_thread;
 typedef struct {
   void *(*detach)(void);
   bool (*interrupted)(void);  // runs signal handlers
-  bool (*finalizing)(void);   // it has begun to free its objects, and ends threads that call it
 } pl_embedder;
 extern pl_embedder pl_interpreter;
 

@@ -11,7 +11,7 @@
 #include "host/parallel.h"
 #include "pylaunch/host/abi.h"
 
-enum { PARAM_ALIGNMENT = 128, MESSAGE_BYTES = 768 };
+enum { PARAM_ALIGNMENT = 128, MESSAGE_BYTES = 768, EXIT_PATIENCE_NS = 1000000000 };
 
 typedef void block_function(const void *params, int32_t x, int32_t y, int32_t z);
 
@@ -60,7 +60,23 @@ pl_status pl_host_take_fault(pl_device *device) {
   return status;
 }
 
-void pl_host_fault_reset_after_fork(void) { pl_store(fault.outcome, PL_HOST_OK); }
+static struct {
+  _Atomic bool stopped;
+  _Atomic int callers;
+} block_functions;
+
+void pl_host_fault_reset_after_fork(void) {
+  pl_store(fault.outcome, PL_HOST_OK);
+  block_functions.callers = 0;
+}
+
+void pl_host_stop_block_functions(void) {
+  block_functions.stopped = true;
+  pl_may_block();
+  for (uint64_t start = pl_now_ns(); block_functions.callers && pl_now_ns() - start < EXIT_PATIENCE_NS;) {
+    usleep(100);
+  }
+}
 
 // Once the process is ending, a library's destructors may run at any moment.
 static bool is_abandoned(void) { return pl_load(pl_host.lost) != NULL; }
@@ -83,8 +99,7 @@ static bool call_block_function(const launch_task *self, uint64_t first, uint64_
   uint64_t row = first / width;
   uint32_t x = (uint32_t)(first % width), y = (uint32_t)(row % height), z = (uint32_t)(row / height);
   for (; count; count--) {
-    // The function may be a callback or a JIT's code, which the interpreter is about to free.
-    if (PL_UNLIKELY(pl_interpreter.finalizing())) {
+    if (PL_UNLIKELY(block_functions.stopped)) {
       note_fault(PL_HOST_FAILED, self->kernel, "block functions do not run while Python shuts down");
       return false;
     }
@@ -106,7 +121,9 @@ static void sleep_forever(void *unused) {
 static bool run_native_blocks(void *context, uint64_t first, uint64_t count) {
   volatile bool completed = false;
   pthread_cleanup_push(sleep_forever, NULL);
+  block_functions.callers++;
   completed = call_block_function(context, first, count);
+  block_functions.callers--;
   pthread_cleanup_pop(0);
   return completed;
 }

@@ -1,10 +1,24 @@
 #include "python/extension.h"
 
 #include "core/fork.h"
+#include "host/backend.h"
 
 int py_add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type) {
   if (!*type) *type = (PyTypeObject *)PyType_FromSpec(spec);
   return *type ? PyModule_AddType(module, *type) : -1;
+}
+
+static PyObject *before_exit(PyObject *module, PyObject *unused) {
+  PY_CORE_VOID(pl_host_stop_block_functions());
+  Py_RETURN_NONE;
+}
+
+// Through `atexit`, since by the time of Py_AtExit a callback that is under way has already crashed.
+static int watch_exit(void) {
+  static PyMethodDef method = {"before_exit", before_exit, METH_NOARGS};
+  PyObject *result = py_call_python("atexit", "register", "(N)", PyCFunction_New(&method, NULL));
+  Py_XDECREF(result);
+  return result ? 0 : -1;
 }
 
 // Devices belong to the process, so the types do too, and only the main interpreter can have them.
@@ -16,7 +30,7 @@ static int execute(PyObject *module) {
   }
   if (!started) {
     py_embed_core();
-    if (PY_CORE(pl_fork_watch()) < 0) return -1;
+    if (PY_CORE(pl_fork_watch()) < 0 || watch_exit() < 0) return -1;
     Py_AtExit(pl_devices_abandon);
     started = true;
   }

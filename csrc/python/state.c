@@ -26,9 +26,7 @@ static bool run_signal_handlers(void) {
   return raised;
 }
 
-static bool is_finalizing(void) { return !Py_IsInitialized(); }
-
-void py_embed_core(void) { pl_interpreter = (pl_embedder){detach, run_signal_handlers, is_finalizing}; }
+void py_embed_core(void) { pl_interpreter = (pl_embedder){detach, run_signal_handlers}; }
 
 PL_DETOUR void py_collect_now(void) {
   while (atomic_exchange(&pl_garbage_pending, false)) {
