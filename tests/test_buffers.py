@@ -22,7 +22,7 @@ def test_a_raw_buffer_is_bytes(pl_device):
     assert raw.ptr % 256 == 0
 
 
-@pytest.mark.parametrize("shape", [5, (), (0,), (3, 4), [2, 1, 3], (2, 0, 3), np.int64(2)])
+@pytest.mark.parametrize("shape", [5, (), (0,), (3, 4), [2, 1, 3], (2, 0, 3), np.int64(2), np.array(2)])
 def test_shapes_follow_numpy(pl_device, shape):
     expected = np.zeros(shape, "float32")
     for buffer in (pl.empty(shape), pl.zeros(shape)):

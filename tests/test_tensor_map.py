@@ -199,3 +199,8 @@ def test_threads_share_the_cache(pl_device):
     for thread in threads:
         thread.join()
     assert results == [expected] * 4
+
+
+def test_a_box_may_be_an_array_of_no_dimensions():
+    x = pl.empty(64)
+    assert pl.TensorMap(x, np.array(8)) == pl.TensorMap(x, (8,))

@@ -1,5 +1,7 @@
 #include "python/arguments.h"
 
+#include "python/numpy_api.h"
+
 int py_parse(const py_signature *signature, PyObject *const *args, Py_ssize_t count, PyObject *keywords,
              PyObject **values) {
   const char *const *names = signature->names;
@@ -56,8 +58,10 @@ int py_read_flag(PyObject *value, bool *result) {
   return truth < 0 ? -1 : 0;
 }
 
+bool py_is_sequence(PyObject *value) { return PySequence_Check(value) && !PyArray_IsZeroDim(value); }
+
 int py_read_shape(PyObject *value, const char *what, int64_t least, int64_t *dims) {
-  if (PyLong_Check(value) || !PySequence_Check(value) || PyUnicode_Check(value)) {
+  if (PyLong_Check(value) || !py_is_sequence(value) || PyUnicode_Check(value)) {
     return py_read_integer(value, what, least, INT64_MAX, dims) < 0 ? -1 : 1;
   }
   PyObject *items = PySequence_Tuple(value);

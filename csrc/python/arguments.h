@@ -33,6 +33,8 @@ static inline bool py_small_int(PyObject *value, int64_t *result) {
 int py_read_integer(PyObject *value, const char *what, int64_t least, int64_t most, int64_t *result);
 // Leaves `*result` alone if `value` is NULL.
 int py_read_flag(PyObject *value, bool *result);
+// False for a 0-d array, which stands for its one number.
+bool py_is_sequence(PyObject *value);
 // Gives the number of dimensions. `dims` has room for PL_MAX_DIMS.
 int py_read_shape(PyObject *value, const char *what, int64_t least, int64_t *dims);
 PyObject *py_tuple_of(const int64_t *values, int count);

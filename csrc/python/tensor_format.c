@@ -18,7 +18,7 @@ static const choice promotions = {"l2_promotion", "None, 64, 128 or 256", {"None
 static const choice fills = {"oob_fill", "'zero' or 'nan'", {"'zero'", "'nan'"}};
 
 PyObject *py_tensor_read_items(PyObject *sequence, const char *what, int count) {
-  bool lone = !PySequence_Check(sequence);
+  bool lone = !py_is_sequence(sequence);
   if (sequence == Py_None || PyUnicode_Check(sequence))
     return PyErr_Format(PyExc_TypeError, "%s: expected a sequence, got %.100s", what,
                         Py_TYPE(sequence)->tp_name);
