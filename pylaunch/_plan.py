@@ -120,8 +120,8 @@ def _check_spec(
         "opaque",
         "unsigned",
     )
-    holds_numbers = type_.kind == "pointer" and type_.dtype is not None and type_.dtype.itemsize > 1
-    if not (by_value or by_pointer) or holds_numbers:
+    is_bytes_or_words = type_.dtype is None or type_.dtype.kind in "iu"
+    if not (by_value or (by_pointer and is_bytes_or_words)):
         raise ValueError(
             f"{name}: parameter {index} ({type_.label}) cannot take a descriptor, "
             f"which needs a struct of {_types.TENSOR_MAP_BYTES} bytes or a pointer to one"

@@ -22,7 +22,7 @@ Kind = Literal[
     "f64",
     "c64",
     "c128",
-    "pointer",  # with no dtype it also takes a TensorMap
+    "pointer",  # with no dtype, or an integer one, it also takes a TensorMap
     "word",  # PTX's .u64: an integer of either sign, or what an untyped pointer takes
     "struct",  # with 128 bytes it also takes a TensorMap
     "opaque",  # only the size is known

@@ -32,6 +32,25 @@ def test_the_copy_is_the_descriptor():
     assert out.numpy().tobytes() == b"".join(map(bytes, maps))
 
 
+@pytest.mark.parametrize("word", ["unsigned char", "int", "unsigned long long"])
+def test_a_pointer_to_integers_takes_a_descriptor(word):
+    module = pl.compile(f"__global__ void k(void *out, const {word} *map) {{ memcpy(out, map, 128); }}")
+    x = pl.empty((8, 8))
+    tensor_map = pl.TensorMap(x, (2, 8))
+    for value, specs in ((tensor_map, None), (x, {1: pl.TensorMapSpec((2, 8))})):
+        out = pl.zeros(128, "uint8")
+        module.kernel("k", tensor_maps=specs)(out, value, grid=1, block=1)
+        assert out.numpy().tobytes() == bytes(tensor_map)
+
+
+def test_a_pointer_to_floats_refuses_a_descriptor():
+    module = pl.compile("__global__ void k(const float *x) {}")
+    with pytest.raises(TypeError, match="TensorMap"):
+        module.kernel("k")(pl.TensorMap(pl.empty(8), 8), grid=1, block=1)
+    with pytest.raises(ValueError, match="cannot take a descriptor"):
+        module.kernel("k", tensor_maps={0: pl.TensorMapSpec(8)})
+
+
 @pytest.mark.parametrize("batched", [False, True])
 def test_each_launch_reads_its_own_descriptor(pl_stream, batched):
     values, x, out = rows(COUNT)

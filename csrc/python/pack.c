@@ -68,10 +68,15 @@ static inline int pack_array(const py_step *step, const py_array *array, unsigne
                       target);
 }
 
+// Code that has no type for a descriptor declares it as bytes or words.
+static bool takes_descriptor(const py_step *step) {
+  return step->dtype == PL_RAW || (step->dtype >= PL_I8 && step->dtype <= PL_U64);
+}
+
 // Gives 0 for a value that is no array, descriptor or None.
 static int pack_reference(const py_step *step, py_call *call, PyObject *value, unsigned char *target) {
   if (value == Py_None) return 1;
-  if (Py_IS_TYPE(value, py_tensor_map_type) && step->dtype == PL_RAW)
+  if (Py_IS_TYPE(value, py_tensor_map_type) && takes_descriptor(step))
     return py_tensor_map_pack(call, value, target, 8) < 0 ? -1 : 1;
   py_array array;
   int found = Py_IS_TYPE(value, py_tensor_map_type) ? 0 : py_call_read_array(call, value, 0, &array);
