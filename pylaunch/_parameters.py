@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -78,9 +79,10 @@ def _apply_signature(
                 )
             wanted = widely_aligned[index]
         if _contradicts(wanted, known):
-            raise ValueError(
+            warnings.warn(
                 f"{name}: the signature gives parameter {index} as {wanted.name}, "
-                f"and the kernel declares it as {known.label}"
+                f"and the kernel declares it as {known.label}, so it will reinterpret the bits",
+                stacklevel=5,  # the caller of Module.kernel
             )
         if wanted.kind == known.kind == "pointer":
             alignment = max(wanted.pointee_alignment, known.pointee_alignment)

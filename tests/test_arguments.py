@@ -326,14 +326,28 @@ def test_params_tell_types_and_places(module):
         ("f32, *f32, *f32", "3 parameters, and the kernel has 4"),
         ("f32, *f32, *f32, i32, i32", "5 parameters, and the kernel has 4"),
         ("f64, *f32, *f32, i32", "parameter 0 as f64, of 8 bytes, and the kernel's has 4"),
-        ("i32, *f32, *f32, i32", "parameter 0 as i32, and the kernel declares it as float32"),
-        ("f32, *f32, *f32, f32", "parameter 3 as f32, and the kernel declares it as int32"),
-        ("f32, *f16, *f32, i32", r"parameter 1 as \*f16, and the kernel declares it as float32 \*"),
     ],
 )
 def test_a_signature_that_disagrees_with_the_code_is_refused(module, signature, complaint):
     with pytest.raises(ValueError, match=complaint):
         module.kernel("axpy", signature)
+
+
+@pytest.mark.parametrize(
+    ("ctype", "signature", "value", "complaint"),
+    [
+        ("float", "*void, i32", 0x3F800000, "parameter 1 as i32, and the kernel declares it as float32"),
+        ("int", "*void, f32", 1.0, "parameter 1 as f32, and the kernel declares it as int32"),
+        ("float", "*i32, f32", 1.0, r"parameter 0 as \*i32, and the kernel declares it as float32 \*"),
+    ],
+)
+def test_a_signature_overrules_the_compiler_with_a_warning(module, ctype, signature, value, complaint):
+    with pytest.warns(UserWarning, match=complaint) as caught:
+        kernel = module.kernel(f"value<{ctype}>", signature)
+    assert caught[0].filename == __file__
+    out = pl.zeros(1, "int32")
+    kernel(out, value, grid=1, block=1)
+    assert out.numpy()[0] == 0x3F800000
 
 
 def test_code_without_types_takes_only_sized_values(module):
