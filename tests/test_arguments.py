@@ -362,3 +362,11 @@ def test_code_without_types_takes_only_sized_values(module):
     for a in (np.float64(3), b"\0", x):
         with pytest.raises(TypeError, match="argument 0"):
             bare(a, x, y, np.int32(2), grid=1, block=2)
+
+
+def test_enums_have_the_same_types_under_every_compiler(pl_device):
+    source = """enum Plain { first }; enum Large { top = 1u << 31 }; enum Fixed : unsigned {};
+    enum class Scoped : unsigned {};
+    __global__ void k(Plain, const Plain *, Large, Fixed, Scoped) {}"""
+    params = pl.compile(source).kernel("k").params
+    assert [param.type for param in params] == ["i32", "*i32", "u32", "u32", "u32"]

@@ -24,14 +24,23 @@ struct extent<T, decltype(void(sizeof(T[1])))> {
   static constexpr unsigned long size = sizeof(T), alignment = alignof(T);
 };
 
+// A plain enum whose values fit an int is stored as int by NVRTC and as unsigned by the host's compilers.
+// What it is promoted to is the same in all of them.
+template <class Underlying, class T, class Promoted = int>
+struct enum_storage {
+  using type = Underlying;
+};
+template <class T>
+struct enum_storage<unsigned, T, decltype(+T())> {
+  using type = int;
+};
+
 template <class T, bool = __is_enum(T)>
 struct stored {
   using type = T;
 };
 template <class T>
-struct stored<T, true> {
-  using type = __underlying_type(T);
-};
+struct stored<T, true> : enum_storage<__underlying_type(T), T> {};
 
 template <int Passing, class T>
 struct element {
