@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from pylaunch import _core, _types
 from pylaunch._parameters import Parameter, settle_parameters
+from pylaunch._records import FieldCheck
 from pylaunch._step import Step
 from pylaunch._types import ParamType
 
@@ -61,11 +62,10 @@ def build_plan(
 def _step(type_: ParamType, source: int, offset: int) -> Step:
     step = Step(type_.kind, source, offset, type_.size, type_.label)
     if type_.kind == "pointer":
-        return step._replace(dtype=type_.dtype, alignment=type_.pointee_alignment, writable=type_.writable)
+        step = step._replace(dtype=type_.dtype, alignment=type_.pointee_alignment, writable=type_.writable)
+        return step._replace(check=FieldCheck(type_.vector).check_elements) if type_.vector else step
     if type_.fields is None:
         return step
-    from pylaunch._records import FieldCheck
-
     fields = tuple(
         _step(field.type, index, offset + field.offset) for index, field in enumerate(type_.fields)
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pylaunch._types import ParamType
+from pylaunch._types import ParamType, element
 
 _REMEMBERED = 16
 _ADDRESS = np.dtype("uint64")
@@ -31,6 +31,14 @@ class FieldCheck:
             self._compare(dtype)
         if len(self._passed) < _REMEMBERED:
             self._passed.add(layout)
+
+    def check_elements(self, dtype: np.dtype[Any]) -> None:
+        """Raise TypeError unless each element is one whole vector, such as a complex64 for a ``float2``."""
+        if dtype in self._passed:
+            return
+        if dtype.itemsize != self._struct.size or not (dtype.names or dtype.kind == "c"):
+            raise TypeError(f"expected an array of {self._struct.dtype}, got one of {dtype}")
+        self(np.empty((), dtype))
 
     def _compare(self, dtype: np.dtype[Any]) -> None:
         given = dict(_dtype_leaves(dtype, 0))
@@ -57,6 +65,9 @@ def _type_leaves(struct: ParamType, start: int) -> Iterator[tuple[int, ParamType
     for offset, field, _ in struct.fields or ():
         if field.kind == "struct":
             yield from _type_leaves(field, start + offset)
+        elif field.dtype is not None and field.kind in ("c64", "c128"):
+            for at, part in _dtype_leaves(field.dtype, start + offset):
+                yield at, element(part.name)
         else:
             yield start + offset, field
 
@@ -68,6 +79,9 @@ def _dtype_leaves(dtype: np.dtype[Any], start: int) -> Iterator[tuple[int, np.dt
     elif dtype.subdtype:
         for offset in range(0, dtype.itemsize, dtype.base.itemsize or 1):
             yield from _dtype_leaves(dtype.base, start + offset)
+    elif dtype.kind == "c":
+        part = np.empty(0, dtype).real.dtype
+        yield from ((start, part), (start + part.itemsize, part))
     elif dtype.itemsize:
         yield start, dtype
 

@@ -51,7 +51,10 @@ class Step(NamedTuple):
     """Whether the pointer is known not to be const."""
     fields: tuple[Step, ...] | None = None
     """One step for each item of a struct that is passed as a tuple."""
-    check: Callable[[object], None] | None = None
-    """Raises TypeError for a record or ctypes structure of the right size but with other fields."""
+    check: Callable[[Any], None] | None = None
+    """Raises TypeError for a record or ctypes structure of the right size but with other fields.
+
+    That of a pointer to vectors is given the dtype of an array whose elements are not their scalar.
+    """
     spec: TensorMapSpec | None = None
     """Builds the descriptor that this parameter gets."""

@@ -49,6 +49,8 @@ class ParamType(NamedTuple):
     """Whether a pointer is known not to be const."""
     fields: tuple[Field, ...] | None = None
     """Of a struct or vector, where they are known."""
+    vector: ParamType | None = None
+    """What a pointer points to, if that is a vector."""
 
 
 TENSOR_MAP = ParamType("struct", "tensormap", "tensormap", TENSOR_MAP_BYTES, TENSOR_MAP_ALIGNMENT)
@@ -86,6 +88,7 @@ def pointer(pointee: ParamType, *, writable: bool = False) -> ParamType:
         pointee.dtype,
         pointee.alignment,
         writable,
+        vector=pointee if pointee.fields and pointee.dtype is not None else None,
     )
 
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from pylaunch._types import TENSOR_MAP_BYTES
+
 Check = Callable[[object], None] | None
 
 
@@ -40,11 +42,14 @@ def struct_bytes(value: Any, size: int, check: Check) -> bytes:
     value = _as_record(value)
     if is_untyped(value):
         return bytes(value)
+    if check is not None and isinstance(value, (np.ndarray, np.complexfloating)) and value.nbytes == size:
+        value = np.array((value,), [("numbers", value.dtype, value.shape)])[()]
     if isinstance(value, (np.void, ctypes.Structure, ctypes.Union, ctypes.Array)):
         return _typed_bytes(value, size, check)
     hint = ", which needs the struct's fields in signature=" if isinstance(value, tuple) else ""
+    descriptor = "a TensorMap, " if size == TENSOR_MAP_BYTES else ""
     raise TypeError(
-        f"expected a NumPy record, a ctypes structure or bytes of size {size}, "
+        f"expected {descriptor}a NumPy record, a ctypes structure or bytes of size {size}, "
         f"got {type(value).__name__}{hint}"
     )
 

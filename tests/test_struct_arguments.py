@@ -155,3 +155,20 @@ def test_a_structure_with_pointers_matches_pointer_fields(module):
 def test_a_struct_of_another_size_is_refused_in_the_signature(module):
     with pytest.raises(ValueError, match="of 16 bytes, and the kernel's has 24"):
         module.kernel("run", [("*f32", "*f32")])
+
+
+def test_vectors_take_arrays_of_their_numbers(echo):
+    for value in (np.arange(4, dtype="f4"), np.arange(4, dtype=">f4"), np.array([1j, 2 + 3j], "c8")):
+        assert echo("float4", value, "f4").tolist() == [0, 1, 2, 3]
+
+
+def test_a_pointer_to_vectors_takes_elements_that_are_one_vector_each(pl_device):
+    source = "__global__ void add(float2 *x, float2 step) { x[1].x += step.x, x[1].y += step.y; }"
+    add = pl.compile(source).kernel("add").configure(grid=1, block=1)
+    for dtype in ("complex64", [("x", "f4"), ("y", "f4")]):
+        x = pl.zeros(2, dtype)
+        add(x, np.complex64(1 + 2j))
+        assert x.numpy().view("f4").tolist() == [0, 0, 1, 2]
+    for dtype in ("complex128", "float64", "i4, i4", "f4, f4, f4"):
+        with pytest.raises(TypeError, match="argument 0"):
+            add(pl.zeros(2, dtype), (1, 2))

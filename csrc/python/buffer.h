@@ -33,6 +33,8 @@ py_buffer *py_buffer_create(pl_device *device, PyArray_Descr *descr, int ndim, c
 PyObject *py_buffer_share(py_buffer *self, py_buffer *base, int64_t offset);
 // A new reference: the object itself if it is a buffer, else py_buffer_from.
 py_buffer *py_buffer_as(PyObject *array);
+// A new reference to the dtype of any array.
+PyArray_Descr *py_array_descr(const py_array *array);
 bool py_is_c_order(int ndim, const int64_t *shape, const int64_t *strides, size_t itemsize);
 
 void py_buffer_let_go(py_buffer *self);

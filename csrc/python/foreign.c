@@ -67,7 +67,7 @@ int py_is_device_array(PyObject *object) {
   return answer ? answer == Py_True : -1;
 }
 
-static PyArray_Descr *descr_of(const py_array *array) {
+PyArray_Descr *py_array_descr(const py_array *array) {
   if (array->dtype != PL_OTHER) return (PyArray_Descr *)Py_XNewRef(py_dtype_descr(array->dtype));
   if (array->descr) return (PyArray_Descr *)Py_NewRef(array->descr);
   PyObject *spelling = PyUnicode_FromFormat("V%u", array->itemsize);
@@ -77,7 +77,7 @@ static PyArray_Descr *descr_of(const py_array *array) {
 }
 
 PyObject *py_buffer_adopt(const py_array *array, pl_stream *home, PyObject *owner) {
-  PyArray_Descr *descr = descr_of(array);
+  PyArray_Descr *descr = py_array_descr(array);
   py_buffer *self = descr ? py_buffer_create(home->device, array->dtype == PL_RAW ? NULL : descr, array->ndim,
                                              array->shape, array->strides)
                           : NULL;

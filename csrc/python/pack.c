@@ -28,20 +28,26 @@ static int pack_address(const py_step *step, uintptr_t address, unsigned char *t
   return 0;
 }
 
+// A pointer to vectors also takes elements that are each one whole vector.
+static int check_other_elements(const py_step *step, const py_array *array) {
+  PyObject *given = (PyObject *)py_array_descr(array);
+  if (!given) return -1;
+  PyObject *done =
+      step->check != Py_None
+          ? PyObject_CallOneArg(step->check, given)
+          : PyErr_Format(PyExc_TypeError, "expected an array of %S, got one of %S", step->descr, given);
+  Py_DECREF(given);
+  Py_XDECREF(done);
+  return done ? 0 : -1;
+}
+
 static PL_COLD int check_unusual(const py_step *step, const py_array *array) {
   bool same =
       step->dtype == array->dtype &&
       (step->dtype != PL_OTHER ||
        (array->descr && PyArray_EquivTypes((PyArray_Descr *)step->descr, (PyArray_Descr *)array->descr)));
-  if (!same && step->dtype != PL_RAW && array->dtype != PL_RAW) {
-    if (array->descr) {
-      PyErr_Format(PyExc_TypeError, "expected an array of %S, got one of %S", step->descr, array->descr);
-    } else {
-      PyErr_Format(PyExc_TypeError, "expected an array of %S, got one of %s", step->descr,
-                   pl_dtypes[array->dtype].name);
-    }
+  if (!same && step->dtype != PL_RAW && array->dtype != PL_RAW && check_other_elements(step, array) < 0)
     return -1;
-  }
   const char *fault = NULL;
   if (array->readonly && step->writable) {
     fault = "the array is read-only, and the pointer is not const";
