@@ -87,7 +87,7 @@ def _plain_memory(value: Any) -> NDArray[Any] | None:
         return np.asarray(value)
     try:
         view = memoryview(value)
-    except TypeError:
+    except (TypeError, BufferError):  # JAX has the protocol, but not for bfloat16 or fp8
         return None
     return np.asarray(view)
 

@@ -237,3 +237,9 @@ def test_a_kernel_reads_a_jax_array(jax, pl_stream):
     seen = filled(0)
     combine(seen, jax.numpy.full(N, 3, "uint32") + 4)
     assert only_value(seen) == 7
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn])
+def test_to_device_takes_jax_arrays_of_narrow_floats(jax, dtype):
+    buffer = pl.to_device(jax.numpy.asarray(np.arange(4).astype(dtype)))
+    assert (buffer.dtype, buffer.numpy().tolist()) == (dtype, [0, 1, 2, 3])
