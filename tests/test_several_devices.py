@@ -68,3 +68,9 @@ def test_a_stream_waits_for_another_gpu(pairs):
             gate.open_soon()
             second.copy(y, x)
             assert only_value(y) == mixed(1, 2)
+
+
+def test_to_device_moves_a_buffer_to_any_device(pairs):
+    for source, target in pairs:
+        moved = pl.to_device(pl.to_device([[1, 2], [3, 4]], device=source), device=target)
+        assert (moved.device, moved.numpy().tolist()) == (target, [[1, 2], [3, 4]])

@@ -157,7 +157,13 @@ static PyObject *zeros(PyObject *module, PyObject *const *args, Py_ssize_t count
 enum { SNAPSHOT_BYTES = 1 << 20 };
 
 static int upload(py_call *call, py_buffer *self, PyObject *source) {
-  if (Py_IS_TYPE(source, py_buffer_type)) return py_call_copy(call, self, (py_buffer *)source);
+  if (Py_IS_TYPE(source, py_buffer_type)) {
+    py_buffer *buffer = (py_buffer *)source;
+    if (!call->device->is_host || buffer->device->is_host) return py_call_copy(call, self, buffer);
+    // The host's streams cannot read a GPU's memory.
+    source = PyObject_CallMethod(source, "numpy", NULL);
+    if (!source || py_call_keep(call, source) < 0) return -1;
+  }
   if (PY_CORE(pl_refuse_in_capture(call->stream, "to_device")) < 0) return -1;
   bool blocking = self->nbytes > SNAPSHOT_BYTES;
   PyObject *data = blocking ? Py_NewRef(source) : PyArray_NewCopy((PyArrayObject *)source, NPY_CORDER);
