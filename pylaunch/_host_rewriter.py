@@ -23,6 +23,8 @@ _GPU_PRAGMA = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+(?:unroll|nounroll|nv_).*",
 _GRID_INDEX = re.compile(r"\b(\w+) = (?=[^=]*blockIdx)[^=]*threadIdx \. x(?! [*/%&<>])")
 _BOUNDS_CHECK = re.compile(r"(?P<index>\w+) (?P<sign>[<>])(?: =)? (?P<bound>\w+(?: [-+*.] \w+)*)")
 _DECLARATION = re.compile(r"(?:\w|::)[^=(]* \w+ (?:= [^=]|{)")
+_VOLATILE = re.compile(r"\bvolatile (?:[\w*:]+ )*?(\w+)(?= [=,)\[]|$)")
+_ASSIGNMENT = re.compile(r"(?:[-+*/%&|^] |< < |> > )?= (?!=)")
 _OPENERS = {")": "(", "]": "["}
 _ATTRIBUTES = ("__attribute__", "alignas")
 # The compiler would take __restrict__ to mean that no other thread writes, even across a barrier.
@@ -74,6 +76,8 @@ class _Rewriter:
         self._partner = _pair_brackets(self._words)
         self._scopes: list[tuple[int, bool]] = [(0, True)]  # where each begins, and whether it is a namespace
         self._indices: set[str] = set()  # the names that seem to number the threads of a grid
+        self._volatiles: dict[str, int] = {}  # the names declared so, and the depth of their scope
+        self._steps = 0  # numbers the places where a warp keeps step
         self.assembly: dict[str, str] = {}
         self.dynamic_shared: set[tuple[int, str]] = set()
 
@@ -96,6 +100,11 @@ class _Rewriter:
                     self._poll_in_loop(at)
                 elif word == "if":
                     self._hoist_bounds_checks(at)
+                elif word in self._volatiles:
+                    self._store_in_lockstep(at, statement.stop)
+            if "volatile" in words:
+                depth = len(self._scopes) + (self._words[statement.stop] == "{")
+                self._volatiles = dict.fromkeys(_VOLATILE.findall(" ".join(words)), depth) | self._volatiles
             if "threadIdx" in words:
                 self._indices.update(_GRID_INDEX.findall(" ".join(words)))
             if "__shared__" in words:
@@ -122,6 +131,7 @@ class _Rewriter:
                 self._scopes.append((at, is_linkage or "namespace" in self._words[start:at]))
             elif word == "}" and len(self._scopes) > 1:
                 self._scopes.pop()
+                self._volatiles = {name: n for name, n in self._volatiles.items() if n <= len(self._scopes)}
             start = at + 1
 
     def _take(self, start: int, stop: int) -> str:
@@ -187,6 +197,29 @@ class _Rewriter:
                 self._output[closer] = "::pylaunch::host::poll())"
         elif condition not in ("", "0", "false") and not _DECLARATION.match(condition):
             self._output[at + 1] = "(::pylaunch::host::poll(), "
+
+    def _store_in_lockstep(self, at: int, end: int) -> None:
+        """Keep a warp together around ``name[i] += name[j];``, as code older than __syncwarp expects."""
+        operator = at + 1
+        while self._words[operator] == "[" and operator in self._partner:
+            operator = self._partner[operator] + 1
+        assignment = _ASSIGNMENT.match(" ".join(self._words[operator:end]))
+        is_statement = self._words[at - 1] in (";", "{", "}", ")", "else") and self._words[end] == ";"
+        if operator == at + 1 or not assignment or not is_statement:
+            return
+        value = position = operator + len(assignment[0].split())
+        while position < end and self._words[position] not in (",", ")"):
+            position = max(position, self._partner.get(position, position)) + 1
+        if position != end:
+            return
+        self._steps += 2
+        if self._volatiles.keys() & self._words[value:end]:
+            self._output[value - 1] += f" ::pylaunch::host::read_in_step({self._steps},"
+            closer = ")"
+        else:
+            self._output[at] = f"::pylaunch::host::keep_step({self._steps}), {self._output[at]}"
+            closer = ""
+        self._output[end] = f"{closer}, ::pylaunch::host::keep_step({self._steps + 1});"
 
     def _hoist_bounds_checks(self, at: int) -> None:
         """Precede ``index < bound`` by a test that settles it for a row of threads; see thread_loop.h."""

@@ -231,3 +231,56 @@ def test_rewriting_keeps_the_lines_of_any_text():
         text = '# 1 "fuzz.cu"\n' + "\n".join(word for piece in pieces for word in piece)
         result = rewrite(text, ())
         assert result.text.count("\n") == text.count("\n") + len(result.assembly)
+
+
+LOCKSTEP = r"""
+__device__ void reduce_warp(volatile int *s, int t) {
+  s[t] += s[t + 32]; s[t] += s[t + 16]; s[t] += s[t + 8];
+  for (int gap = 4; gap; gap /= 2) s[t] = s[t] + s[t + gap];
+}
+extern "C" __global__ void total(int *out) {
+  __shared__ int s[64];
+  int t = threadIdx.x;
+  s[t] = t;
+  __syncthreads();
+  if (t < 32) reduce_warp(s, t);
+  __syncthreads();
+  out[t] = s[0];
+}
+extern "C" __global__ void total_in_register(int *out) {
+  __shared__ volatile int s[64];
+  int t = threadIdx.x, sum = t;
+  s[t] = sum;
+  __syncthreads();
+  for (int gap = 32; gap && t < 32; gap /= 2) {
+    sum += s[t + gap];
+    s[t] = sum;
+  }
+  __syncthreads();
+  out[t] = s[0];
+}
+extern "C" __global__ void scan(int *out) {
+  volatile __shared__ int s[2][32];
+  int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  s[warp][lane] = 1;
+  for (int gap = 1; gap < 32; gap *= 2)
+    if (lane >= gap) s[warp][lane] += s[warp][lane - gap];
+  out[threadIdx.x] = s[warp][lane];
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("total", [2016] * 64), ("total_in_register", [2016] * 64), ("scan", [*range(1, 33)] * 2)],
+)
+def test_a_warp_keeps_step_through_volatile_arrays(name, expected):
+    out = pl.zeros(64, "int32", device="host")
+    pl.compile(LOCKSTEP, device="host").kernel(name)(out, grid=1, block=64)
+    assert out.numpy().tolist() == expected
+
+
+def test_volatile_structs_can_still_be_assigned():
+    preamble = "struct Box { int v; __device__ void operator=(volatile Box &box) volatile { v = box.v; } };"
+    body = "__shared__ volatile Box boxes[2]; boxes[1].v = 7; boxes[0] = boxes[1]; *out = boxes[0].v;"
+    assert first_result(compile_kernel(body, preamble)) == 7

@@ -14,6 +14,25 @@ namespace pylaunch::host {
   return Scheduler::of_block().converge(place);
 }
 
+// Put around a store to a volatile array, so that all lanes read before any writes, and the reverse.
+// The places are numbered below those of __activemask.
+inline void keep_step(unsigned place) { active_lanes(place); }
+
+template <class T>
+T value_type_of(const volatile T *);
+
+template <class T>
+decltype(auto) read_in_step(unsigned place, T &&source) {
+  if constexpr (__is_class(decltype(value_type_of(&source)))) {  // a volatile one may not be copyable
+    keep_step(place);
+    return static_cast<T &&>(source);
+  } else {
+    auto value = source;
+    keep_step(place);
+    return value;
+  }
+}
+
 inline void resolve_nothing(Thread *, unsigned) {}
 
 inline void resolve_shuffle(Thread *lanes, unsigned group) {
