@@ -195,12 +195,13 @@ def test_bad_arguments(args, options, error, message):
 def test_ptx_and_spills(args):
     def build(ptx):
         source = """extern "C" __global__ void add(int *x, int n) {
-            volatile int table[64];
-            for (int i = 0; i < 64; i++) table[i] = i * (n / 256);
-            x[threadIdx.x] = table[x[threadIdx.x] + 1];
+            int table[256];
+            for (int i = 0; i < n; i++) table[i] = x[i] + 1;
+            __syncthreads();
+            x[threadIdx.x] = table[x[threadIdx.x]];
         }"""
         module = pl.Module(pl.compile(source, arch="compute_80").image) if ptx else pl.compile(source)
         return module.kernel("add").configure(grid=1, block=N)
 
     for trial in tune(args, build, {"ptx": [False, True]}).trials:
-        assert trial.rejected is None and trial.registers > 0 and trial.spill_bytes >= 256
+        assert trial.rejected is None and trial.registers > 0 and trial.spill_bytes >= 1024
