@@ -10,6 +10,7 @@ import pylaunch as pl
 from benchmarks import _baseline, harness
 
 CALLS = 4000
+ROUNDS = 15
 STEP_KERNELS = 40
 
 
@@ -21,52 +22,58 @@ class Steps:
         self.launches = [kernels.launch(f"step{index}") for index in range(STEP_KERNELS)]
         self.handles = [kernels.c_handle(f"step{index}") for index in range(STEP_KERNELS)]
 
-    def row(self, title, choices, grids, target, host_target=None):
+    def row(self, title, make_sequence, target, host_target=None):
+        """`make_sequence()` gives one round's choices of kernel, and its grids or None."""
         c_stream, stream = pl.Stream(), pl.Stream()
         c_state, state = pl.zeros(1, "uint32", stream=c_stream), pl.zeros(1, "uint32", stream=stream)
-        launches = [self.launches[choice] for choice in choices]
+        # No round repeats another, or it would find that one's graphs with their arguments in place.
+        sequences = [make_sequence() for _ in range(2 * (ROUNDS + 1))]
+        for_python = iter([([self.launches[k] for k in choices], grids) for choices, grids in sequences])
+        for_c = iter([self.c_arrays(*sequence) for sequence in sequences[: ROUNDS + 1]])
 
-        def same_grid(calls):
+        def batched(calls):
+            launches, grids = next(for_python)
             with stream.batch():
-                for i in range(calls):
-                    launches[i](state, i)
+                if grids:
+                    for i in range(calls):
+                        launches[i](state, i, grid=grids[i])
+                else:
+                    for i in range(calls):
+                        launches[i](state, i)
 
-        def any_grid(calls):
-            with stream.batch():
-                for i in range(calls):
-                    launches[i](state, i, grid=grids[i])
+        def plain(calls):
+            self.kernels.call_c("step_loop", *next(for_c), c_state.ptr, c_stream.handle, calls)
 
-        c_arguments = (
-            (ctypes.c_void_p * CALLS)(*(self.handles[choice] for choice in choices)),
-            (ctypes.c_uint * CALLS)(*(grids or [1] * CALLS)),
-            c_state.ptr,
-            c_stream.handle,
-        )
-        cases = {
-            "C": functools.partial(self.kernels.call_c, "step_loop", *c_arguments),
-            "batch": any_grid if grids else same_grid,
-        }
-        done = harness.measure(cases, calls=CALLS, rounds=15, finish=self.device.synchronize)
+        measure = functools.partial(harness.measure, calls=CALLS, rounds=ROUNDS)
+        done = measure({"C": plain, "batch": batched}, finish=self.device.synchronize)
         if state.numpy() != c_state.numpy():
             raise AssertionError(f"{title}: the batch's result differs from the C loop's")
-        host = harness.measure(
-            {"batch": cases["batch"]}, calls=CALLS, rounds=15, before=self.device.synchronize
-        )["batch"]
+        host = measure({"batch": batched}, before=self.device.synchronize)["batch"]
         gain = (done["C"] / done["batch"]).at_least(target)
         return [title, done["C"], done["batch"], gain, host.at_most(host_target) if host_target else host]
+
+    def c_arrays(self, choices, grids):
+        handles = (ctypes.c_void_p * CALLS)(*(self.handles[choice] for choice in choices))
+        return handles, (ctypes.c_uint * CALLS)(*(grids or [1] * CALLS))
 
 
 def gains(device, kernels):
     steps, seeded = Steps(device, kernels), random.Random(0)
-    repeating = [i % STEP_KERNELS for i in range(CALLS)]
-    shuffled, grids = seeded.choices(range(STEP_KERNELS), k=CALLS), seeded.choices(range(1, 17), k=CALLS)
+
+    def at_random():
+        return seeded.choices(range(STEP_KERNELS), k=CALLS), seeded.choices(range(1, 17), k=CALLS)
+
     harness.table(
         "Dependent tiny kernels with new arguments each time, per kernel",
         ["Work", "C loop", "Batch", "Gain", "The batch's host time"],
         [
-            steps.row("One kernel", [0] * CALLS, None, 3, host_target=600),
-            steps.row("A repeating step of 40 kernels", repeating, None, 2.5),
-            steps.row("Kernels and grids at random", shuffled, grids, 1.3),
+            steps.row("One kernel", lambda: ([0] * CALLS, None), 3, host_target=600),
+            steps.row(
+                "A repeating step of 40 kernels",
+                lambda: ([i % STEP_KERNELS for i in range(CALLS)], None),
+                2.5,
+            ),
+            steps.row("Kernels and grids at random", at_random, 1.3),
         ],
     )
 

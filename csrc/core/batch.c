@@ -21,14 +21,19 @@ pl_status pl_batch_open(pl_stream *stream) {
   pl_lock(&stream->lock);
   if (!stream->batch && (stream->batch = calloc(1, sizeof(pl_batch)))) pl_chains_init(&stream->batch->chains);
   pl_batch *batch = stream->batch;
-  if (batch && !atomic_fetch_add(&stream->batches, 1)) batch->anchor = batch->last_time = 0;
+  int open = pl_load(stream->batches);
+  if (batch && !open) batch->anchor = batch->last_time = 0;
+  if (batch) pl_store(stream->batches, open + 1);
   pl_unlock(&stream->lock);
   return batch ? PL_OK : pl_fail_malloc();
 }
 
 pl_status pl_batch_close(pl_stream *stream) {
-  pl_status status = pl_flush(stream, NULL);
-  atomic_fetch_sub(&stream->batches, 1);
+  PL_TRY(pl_device_check(stream->device));
+  pl_lock(&stream->lock);
+  pl_status status = pl_flush_locked(stream);
+  pl_store(stream->batches, pl_load(stream->batches) - 1);
+  pl_unlock(&stream->lock);
   return status;
 }
 
@@ -96,9 +101,10 @@ pl_status pl_batch_add(pl_stream *stream, const pl_launch *launch, pl_uses *uses
   batch->param_bytes += (launch->param_bytes + 15) & ~15u;
 
   bool due = ends_group(batch, shape) || batch->param_bytes > PL_BATCH_PARAM_BYTES - LARGEST_PARAMS;
-  if (!due) {
+  // The clock is not worth reading for a batch that may end after this launch.
+  if (!due && (batch->count > 1 || batch->last_time)) {
     uint64_t now = pl_now_ns();
-    if (batch->count == 1) batch->first_time = now;
+    if (batch->count == 1 || !batch->last_time) batch->first_time = now;
     due = (batch->last_time && now - batch->last_time > PAUSE_NS) || now - batch->first_time > PATIENCE_NS;
     batch->last_time = now;
   }

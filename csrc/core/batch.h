@@ -21,7 +21,7 @@ typedef struct pl_batch {
 } pl_batch;
 
 pl_status pl_batch_open(pl_stream *stream);
-// Flushes. The batch is closed whatever the status.
+// Flushes. The batch is closed also if that fails.
 pl_status pl_batch_close(pl_stream *stream);
 void pl_batch_destroy(pl_stream *stream);
 

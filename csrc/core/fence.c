@@ -65,7 +65,7 @@ static void mark_locked(pl_stream *stream, uint64_t number) {
   }
 }
 
-void pl_stream_mark(pl_stream *stream, uint64_t number) {
+PL_DETOUR void pl_stream_mark(pl_stream *stream, uint64_t number) {
   if (pl_stream_reached(stream, number) || pl_load(stream->device->lost)) return;
   pl_lock(&stream->lock);
   mark_locked(stream, number);

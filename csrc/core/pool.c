@@ -140,8 +140,8 @@ static pl_status take_from_arena(pl_pool *pool, pl_stream *stream, pl_block *blo
   return PL_OK;
 }
 
-static pl_status allocate_new(pl_pool *pool, pl_stream *stream, size_t requested, size_t size, size_t peak,
-                              pl_block **made) {
+static PL_DETOUR pl_status allocate_new(pl_pool *pool, pl_stream *stream, size_t requested, size_t size,
+                                        size_t peak, pl_block **made) {
   pl_block *block = malloc(sizeof *block);
   if (block) *block = (pl_block){.pool = pool, .size = size, .requested = requested};
   pl_status status = block ? take_from_arena(pool, stream, block, peak) : pl_fail_malloc();

@@ -170,7 +170,7 @@ pl_status pl_cache_shrink(pl_pool *pool, size_t size, pl_stream *asker, pl_urgen
   return PL_OK;
 }
 
-void pl_cache_ripen(pl_pool *pool, bool thoroughly) {
+PL_DETOUR void pl_cache_ripen(pl_pool *pool, bool thoroughly) {
   size_t patience = thoroughly ? MOST_CACHED_BLOCKS : POLLS_PER_ALLOCATION;
   pl_block *first_unripe = NULL;
   for (pl_block *block; patience && (block = take_oldest(pool, &pool->pending));) {

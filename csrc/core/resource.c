@@ -183,9 +183,9 @@ void pl_resources_collect(pl_device *device, bool disrupt) {
   if (!pl_load(device->lost)) collect(device, disrupt, SIZE_MAX);
 }
 
-void pl_resources_collect_some(pl_device *device) { collect(device, false, 2); }
+PL_DETOUR void pl_resources_collect_some(pl_device *device) { collect(device, false, 2); }
 
-static void retire(pl_resource *resource) {
+static PL_DETOUR void retire(pl_resource *resource) {
   pl_device *device = resource->device;
   if (!resource->class_->disruptive && pl_resource_poll(resource)) {
     pl_resource_dispose(resource);

@@ -107,7 +107,8 @@ static inline PyObject *make(PyObject *const place[PLACE_COUNT], PyArray_Descr *
   return (PyObject *)self;
 }
 
-PyObject *py_buffer_construct(PyObject *type, PyObject *const *args, size_t count, PyObject *keywords) {
+PL_FLATTEN PyObject *py_buffer_construct(PyObject *type, PyObject *const *args, size_t count,
+                                         PyObject *keywords) {
   static const py_signature signature = {"DeviceBuffer", 1, 1, {"nbytes", "device", "stream", "pool"}};
   PyObject *values[1 + PLACE_COUNT] = {0};
   int64_t size;
@@ -141,7 +142,8 @@ static inline PyObject *make_typed(const py_signature *signature, PyObject *cons
   return self;
 }
 
-static PyObject *empty(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
+static PL_FLATTEN PyObject *empty(PyObject *module, PyObject *const *args, Py_ssize_t count,
+                                  PyObject *keywords) {
   static const py_signature signature = {"empty", 1, 2, {"shape", "dtype", "device", "stream", "pool"}};
   return make_typed(&signature, args, count, keywords, NULL);
 }

@@ -7,7 +7,7 @@
 typedef struct {
   PyObject_HEAD
   py_stream *stream;  // pinned once for each block that is open
-  _Atomic int open;
+  py_counter open;
 } py_batch;
 
 static PyTypeObject *batch_type;
@@ -17,7 +17,7 @@ PyObject *py_stream_batch(PyObject *stream, PyObject *unused) {
   py_batch *self = PyObject_New(py_batch, batch_type);
   if (!self) return NULL;
   self->stream = (py_stream *)Py_NewRef(stream);
-  atomic_init(&self->open, 0);
+  self->open = 0;
   return (PyObject *)self;
 }
 
@@ -31,7 +31,7 @@ static PyObject *enter(py_batch *self, PyObject *unused) {
   if (!py_pins_take(&stream->pins)) return py_fail_closed("stream"), NULL;
   if (py_context_push((PyObject *)self, stream->device, (PyObject *)stream, true) == 0) {
     if (PY_CORE(pl_batch_open(stream->stream)) == 0) {
-      atomic_fetch_add(&self->open, 1);
+      self->open++;
       return Py_NewRef(self);
     }
     py_context_pop((PyObject *)self);
@@ -41,8 +41,8 @@ static PyObject *enter(py_batch *self, PyObject *unused) {
 }
 
 static PyObject *leave(py_batch *self, PyObject *const *args, Py_ssize_t count) {
-  int open = pl_load(self->open);
-  while (open && !atomic_compare_exchange_weak(&self->open, &open, open - 1)) {
+  size_t open = self->open;
+  while (open && !PY_COUNTER_REPLACE(&self->open, open, open - 1)) {
   }
   if (!open) return PyErr_Format(PyExc_ValueError, "the batch is not open");
   py_context_pop((PyObject *)self);

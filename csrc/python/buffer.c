@@ -77,7 +77,7 @@ py_buffer *py_buffer_as(PyObject *array) {
   return (py_buffer *)(Py_IS_TYPE(array, py_buffer_type) ? Py_NewRef(array) : py_buffer_from(array));
 }
 
-PL_DETOUR void py_buffer_let_go(py_buffer *self) {
+PL_DETOUR PL_FLATTEN void py_buffer_let_go(py_buffer *self) {
   if (self->resource) PY_CORE_VOID(pl_resource_release(self->resource));
   py_collect();
 }

@@ -4,21 +4,24 @@
 
 #include "python/state.h"
 
-// Twice the number of pins, plus one if closed. The GIL, where there is one, makes atomics needless.
+// The GIL, where there is one, makes atomics needless.
 #ifdef Py_GIL_DISABLED
-typedef _Atomic size_t py_pins;
-#define PY_PINS_REPLACE(pins, seen, value) atomic_compare_exchange_weak(pins, &(seen), value)
+typedef _Atomic size_t py_counter;
+#define PY_COUNTER_REPLACE(counter, seen, value) atomic_compare_exchange_weak(counter, &(seen), value)
 #else
-typedef size_t py_pins;
-#define PY_PINS_REPLACE(pins, seen, value) (*(pins) = (value), true)
+typedef size_t py_counter;
+#define PY_COUNTER_REPLACE(counter, seen, value) (*(counter) = (value), true)
 #endif
+
+// Twice the number of pins, plus one if closed.
+typedef py_counter py_pins;
 
 static inline bool py_pins_closed(const py_pins *pins) { return *pins & 1; }
 
 // False if the object is closed.
 static inline bool py_pins_take(py_pins *pins) {
   for (size_t seen = *pins; PL_LIKELY(!(seen & 1));) {
-    if (PY_PINS_REPLACE(pins, seen, seen + 2)) return true;
+    if (PY_COUNTER_REPLACE(pins, seen, seen + 2)) return true;
   }
   return false;
 }
@@ -29,7 +32,7 @@ static inline bool py_pins_drop(py_pins *pins) { return (*pins -= 2) == 1; }
 static inline bool py_pins_close(py_pins *pins) {
   for (size_t seen = *pins;;) {
     bool unused = seen == 0;
-    if (PY_PINS_REPLACE(pins, seen, seen | 1)) return unused;
+    if (PY_COUNTER_REPLACE(pins, seen, seen | 1)) return unused;
   }
 }
 

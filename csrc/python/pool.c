@@ -55,7 +55,7 @@ int py_pool_check(PyObject *pool, pl_device *device) {
   return -1;
 }
 
-void py_pool_settle(pl_device *device) {
+PL_COLD void py_pool_settle(pl_device *device) {
   if (pl_load(device->lost)) return;
   PY_CORE_VOID(pl_holds_collect(device));
   py_collect();
