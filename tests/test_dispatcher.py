@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 import pytest
+from tma_support import one_thread, received
 
 import pylaunch as pl
 from pylaunch import ArgumentTraits as Traits
@@ -193,6 +194,20 @@ def test_many_arrays(out):
     arrays = tuple(pl.to_device([i], "int64") for i in range(20))
     pl.Dispatcher(lambda out, arrays: None, Compiler("last"))(out, arrays)
     assert out.numpy()[0] == 19
+
+
+def test_descriptors_ready_or_built_from_an_array(tma_device):
+    x, kinds = pl.empty((40, 64)), []
+    ready = pl.TensorMap(x, (8, 16))
+
+    def compile(device, arguments):
+        kinds.append(arguments["x"].type)
+        specs = None if kinds[-1] == "tensormap" else {1: pl.TensorMapSpec((8, 16))}
+        return one_thread("echo", tensor_maps=specs)
+
+    dispatcher = pl.Dispatcher(lambda out, x: None, compile)
+    assert received(dispatcher, after=[ready]) == received(dispatcher, after=[x]) == bytes(ready)
+    assert kinds == ["tensormap", "*float32"]
 
 
 def test_grids(out):

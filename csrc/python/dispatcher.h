@@ -39,6 +39,7 @@ typedef struct {
   Py_ssize_t parameter_count, positional_count;
   PyObject *entries;                     // a dict from key to entry, which only `miss` adds to
   PyObject *recent[PY_DISPATCH_RECENT];  // (key, entry) pairs, found with no allocation
+  unsigned latest;                       // the place in `recent` of the latest hit
   PyObject *miss;
   PyObject *weak_references;
 } py_dispatcher;
@@ -106,7 +107,6 @@ struct py_key {
   py_dispatcher *dispatcher;
   py_call *call;  // keeps what was read
   uint32_t word_count, object_count, argument_count, array_count;
-  uint64_t hash;  // of the words, and of the objects' addresses
   uint64_t words[4 * PY_DISPATCH_MAX_ARGUMENTS];
   PyObject *objects[PY_DISPATCH_MAX_ARGUMENTS];
   PyObject *arguments[PY_DISPATCH_MAX_ARGUMENTS + PY_KEY_HIDDEN_ARGUMENTS];

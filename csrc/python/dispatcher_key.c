@@ -145,13 +145,6 @@ PL_COLD static int blame_parameter(const py_dispatcher *dispatcher, Py_ssize_t i
   return py_blame("%s: argument %zd (%U)", dispatcher->name, index, dispatcher->parameters[index].name);
 }
 
-static uint64_t hash(const py_key *key) {
-  uint64_t sum = 0;
-  for (uint32_t i = 0; i < key->word_count; i++) sum = sum * 33 + key->words[i];
-  for (uint32_t i = 0; i < key->object_count; i++) sum = sum * 33 + (uintptr_t)key->objects[i];
-  return pl_hash_mix(0, sum);
-}
-
 int py_key_build(py_key *key, const py_key_rules *rules, py_dispatcher *dispatcher, py_call *call,
                  const py_binding *binding) {
   key->rules = rules;
@@ -165,7 +158,5 @@ int py_key_build(py_key *key, const py_key_rules *rules, py_dispatcher *dispatch
     if (py_key_add_object(key, binding->options[i].name) < 0 ||
         py_key_add_constant(key, binding->options[i].value) < 0)
       return py_blame("%s: options", dispatcher->name);
-  if (py_key_add_word(key, (uintptr_t)call->device) < 0) return py_blame("%s", dispatcher->name);
-  key->hash = hash(key);
-  return 0;
+  return py_key_add_word(key, (uintptr_t)call->device) < 0 ? py_blame("%s", dispatcher->name) : 0;
 }

@@ -96,16 +96,19 @@ static bool is_same(PyObject *frozen, const py_key *key) {
   return memcmp(PyBytes_AS_STRING(words), key->words, size) == 0;
 }
 
-static PyObject **place_of(py_dispatcher *self, const py_key *key) {
-  return &self->recent[key->hash % PY_DISPATCH_RECENT];
+static unsigned place_of(const py_key *key) {
+  uint64_t sum = 0;
+  for (uint32_t i = 0; i < key->word_count; i++) sum = sum * 33 + key->words[i];
+  for (uint32_t i = 0; i < key->object_count; i++) sum = sum * 33 + (uintptr_t)key->objects[i];
+  return pl_hash_mix(0, sum) % PY_DISPATCH_RECENT;
 }
 
 // Steals `pair`, which may be NULL.
 static void set_recent(py_dispatcher *self, const py_key *key, PyObject *pair) {
-  PyObject *old;
+  PyObject **place = &self->recent[place_of(key)], *old;
   Py_BEGIN_CRITICAL_SECTION(self);
-  old = *place_of(self, key);
-  *place_of(self, key) = pair;
+  old = *place;
+  *place = pair;
   Py_END_CRITICAL_SECTION();
   Py_XDECREF(old);
 }
@@ -137,12 +140,19 @@ static int find_in_entries(py_dispatcher *self, const py_key *key, PyObject **en
   return 1;
 }
 
+static inline PyObject *find_at(const py_dispatcher *self, unsigned place, const py_key *key) {
+  PyObject *pair = self->recent[place];
+  return pair && is_same(PyTuple_GET_ITEM(pair, 0), key) ? Py_NewRef(PyTuple_GET_ITEM(pair, 1)) : NULL;
+}
+
 int py_dispatcher_find(py_dispatcher *self, const py_key *key, PyObject **entry) {
-  *entry = NULL;
   Py_BEGIN_CRITICAL_SECTION(self);
-  PyObject *pair = *place_of(self, key);
-  if (PL_LIKELY(pair && is_same(PyTuple_GET_ITEM(pair, 0), key)))
-    *entry = Py_NewRef(PyTuple_GET_ITEM(pair, 1));
+  // Most calls repeat the one before, and then need no hash.
+  *entry = find_at(self, self->latest, key);
+  if (PL_UNLIKELY(!*entry)) {
+    self->latest = place_of(key);
+    *entry = find_at(self, self->latest, key);
+  }
   Py_END_CRITICAL_SECTION();
   return PL_LIKELY(*entry) ? 1 : find_in_entries(self, key, entry);
 }
