@@ -23,6 +23,8 @@ _NVRTC_ENVIRONMENT = ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH", "LD_LIBRARY_PATH
 _NVRTC_WHEELS = ("nvidia/cu13/lib/libnvrtc.so.13", "nvidia/cuda_nvrtc/lib/libnvrtc.so.12")
 _DEFINE_OPTIONS = ("-D", "--define-macro")
 _INCLUDE_OPTIONS = ("-I", "--include-path")
+_STANDARD_OPTIONS = ("-std", "--std")
+_OLD_STANDARDS = {"c++03": "c++14", "c++11": "c++14"}  # <pylaunch/probe.h> needs variable templates
 _OPTIONS_THAT_SEE_MACROS = ("-U", "--undefine-macro", "-include", "--pre-include")
 _SETTINGS_OF_HEADERS = ("_", "NDEBUG", "CUDA_")
 
@@ -180,11 +182,13 @@ def _sort_options(options: list[str]) -> tuple[list[str], list[str], list[str]]:
     flags: list[str] = []
     macros: list[str] = []
     folders: list[str] = []
+    standards: list[str] = []
+    by_prefixes = {_DEFINE_OPTIONS: macros, _INCLUDE_OPTIONS: folders, _STANDARD_OPTIONS: standards}
     remaining = iter(options)
     for option in remaining:
         if option.startswith(("-arch", "--gpu-architecture")):
             raise ValueError(f"the target is chosen with arch=, not with the option {option}")
-        for (short, long), values in ((_DEFINE_OPTIONS, macros), (_INCLUDE_OPTIONS, folders)):
+        for (short, long), values in by_prefixes.items():
             if option.startswith((short, long)):
                 value = option.removeprefix(short if option.startswith(short) else long).lstrip("= ")
                 if not (value := value or next(remaining, "")):
@@ -193,6 +197,7 @@ def _sort_options(options: list[str]) -> tuple[list[str], list[str], list[str]]:
                 break
         else:
             flags.append(option)
+    flags += (f"-std={_OLD_STANDARDS.get(standard, standard)}" for standard in standards[-1:])
     return flags, macros, folders
 
 

@@ -97,7 +97,7 @@ def make_flags(request: Request, is_clang: bool) -> Flags:
     compiling = ["-std=c++17", *_MEANING, *_CODE, *machine, *(_FOR_CLANG if is_clang else _FOR_GCC)]
 
     for option, name, value in _split_options(request.options):
-        if name == "std" and value in ("c++03", "c++11", "c++14", "c++17", "c++20"):
+        if name == "std" and value in ("c++14", "c++17", "c++20"):
             compiling.append("-std=c++20" if value == "c++20" else "-std=c++17")
         elif name == "fmad" and value in ("true", "false"):
             compiling.append("-ffp-contract=fast" if value == "true" else "-ffp-contract=off")

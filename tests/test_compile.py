@@ -132,6 +132,12 @@ def test_files_with_odd_names_and_contents(pl_device, tmp_path, monkeypatch):
     assert result(module) == 4322
 
 
+@pytest.mark.parametrize("options", [["-std=c++11"], ["--std=c++03"], ["--std", "c++17"]])
+def test_options_that_older_projects_pass(pl_device, options):
+    assert result(pl.compile(ANSWER, defines={"VALUE": 7}, options=options)) == 7
+    assert pl.compile(ANSWER, defines={"VALUE": 7}, options=options, arch="sm_90").kernel_names == ("answer",)
+
+
 def test_an_error_shows_file_line_and_source(pl_device):
     source = "// one\n__global__ void broken(int *x) {\n    *x = missing + 1;\n}\n"
     with pytest.raises(pl.CompileError) as caught:
