@@ -48,6 +48,7 @@ _FOR_GCC = (
     "-fno-ipa-icf",  # each kernel keeps its own symbol
     "-fno-section-anchors",
     "-Wno-builtin-declaration-mismatch",
+    "-Wno-narrowing",  # NVRTC only warns
     "--param=max-unswitch-insns=400",
     "--param=logical-op-non-short-circuit=0",
     "--param=max-completely-peel-times=64",

@@ -109,6 +109,10 @@ def test_what_the_host_lacks_is_named(each_cxx, preamble, body, message):
         compile_kernel(body, preamble)
 
 
+def test_constants_may_narrow_in_braces(each_cxx):
+    assert first_result(compile_kernel("int2 mask = {0xffffffff, 3}; *out = mask.x * mask.y;")) == -3
+
+
 def test_inline_ptx_that_no_kernel_reaches_is_harmless():
     unused = '// asm("trap;") and wmma\n__device__ void f(int &x) { asm("mov.u32 %0, %%laneid;" : "=r"(x)); }'
     assert first_result(compile_kernel('*out = sizeof "asm(wmma)";', unused)) == 10
