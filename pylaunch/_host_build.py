@@ -119,7 +119,12 @@ class _Build:
             if header := _REFUSED_HEADER.search(error.log):
                 raise self._refusal(f"the header <{header[1]}>") from None
             raise
-        return rewrite((self._folder / "preprocessed.ii").read_text("utf-8", "surrogateescape"), _OWN_HEADERS)
+        text = (self._folder / "preprocessed.ii").read_text("utf-8", "surrogateescape")
+        rewritten = rewrite(text, _OWN_HEADERS)
+        # Where a toolkit is among the system's headers, the preprocessor finds this one.
+        if any(header.endswith("/curand_kernel.h") for header in rewritten.headers):
+            raise self._refusal("the header <curand_kernel.h>")
+        return rewritten
 
     def _compile(self, source: Rewritten, addresses: list[tuple[str, str]]) -> HostObject:
         records = (_spell_record(index, *address) for index, address in enumerate(addresses))

@@ -102,6 +102,7 @@ GROUPS = "#include <cooperative_groups.h>"
         (GROUPS, "cooperative_groups::this_grid().sync();", "grid-wide synchronisation"),
         ("", "*out = tex1Dfetch<int>(0, 0);", "textures"),
         ("#include <cub/block/block_reduce.cuh>", "", "<cub/block/block_reduce.cuh>"),
+        ("#include <curand_kernel.h>", "", "<curand_kernel.h>"),
     ],
 )
 def test_what_the_host_lacks_is_named(each_cxx, preamble, body, message):
