@@ -6,6 +6,7 @@ import pytest
 
 import pylaunch as pl
 from pylaunch.testing import assert_close
+from support import run_script
 
 
 def failure(actual, expected, **options):
@@ -108,6 +109,17 @@ def test_pytorch_tensors(pl_device):
     assert_close(torch.tensor([1j], device=where).conj(), [-1j])
     assert "for bfloat16" in failure(tensor, 0)
     assert_close(pl.zeros(2), torch.zeros(2))
+
+
+def test_jax_arrays_of_narrow_floats():
+    pytest.importorskip("jax")
+    script = """
+        import jax.numpy as jnp
+        from pylaunch.testing import assert_close
+        assert_close(jnp.ones(3, jnp.bfloat16), [1, 1, 1])
+        assert_close([1, 1, 1], jnp.ones(3, jnp.float8_e4m3fn))
+    """
+    run_script(script, env={"JAX_PLATFORMS": "cpu"})
 
 
 @pytest.mark.pl_gpu
