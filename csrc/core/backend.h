@@ -72,7 +72,6 @@ struct pl_backend {
 
   // An arena is the memory under one pool. It starts with `initial_size` bytes reserved.
   pl_status (*arena_create)(pl_device *device, size_t initial_size, pl_native_arena **arena);
-  // Frees of its blocks may still be queued.
   void (*arena_destroy)(pl_device *device, pl_native_arena *arena);
   // A 256-aligned block that work queued on `stream` from now on may use, or PL_NO_MEMORY.
   pl_status (*arena_allocate)(pl_device *device, pl_native_arena *arena, pl_native_stream *stream,

@@ -8,6 +8,12 @@
 // The pool keeps at most its peak, plus this share of it or this many bytes.
 enum { SPARE_DIVISOR = 32, LEAST_SPARE_BYTES = 256 << 10 };
 
+static void dispose(pl_resource *frees) {
+  pl_pool *pool = PL_CONTAINER(frees, pl_pool, frees);
+  if (pl_load(pool->arena)) pool->device->backend->arena_destroy(pool->device, pl_load(pool->arena));
+  free(pool);
+}
+
 void pl_pool_release(pl_pool *pool) {
   pl_device *device = pool->device;
   pl_lock(&device->lock);
@@ -15,8 +21,14 @@ void pl_pool_release(pl_pool *pool) {
   if (last) pl_list_remove(&pool->link);
   pl_unlock(&device->lock);
   if (!last) return;
-  if (pl_load(pool->arena)) device->backend->arena_destroy(device, pl_load(pool->arena));
-  free(pool);
+  // All other frees went to the side stream.
+  pl_stream *side = pl_load(device->side_stream);
+  if (side && pl_load(pool->arena)) {
+    pl_stream_retain(side);
+    pl_store(pool->frees.home.stream, side);
+    pl_store(pool->frees.home.number, pl_stream_now(side));
+  }
+  pl_resource_release(&pool->frees);
 }
 
 static pl_status open_arena(pl_pool *pool, size_t initial_size) {
@@ -38,6 +50,8 @@ pl_status pl_pool_create(pl_device *device, size_t initial_size, size_t max_size
   pool->device = device;
   pool->max_size = max_size;
   pool->references = 1;
+  static const pl_resource_class frees = {.dispose = dispose, .outlives_streams = true};
+  pl_resource_init(&pool->frees, &frees, device, NULL);
   pl_mutex_init(&pool->lock);
   pl_list_init(&pool->outstanding);
   pl_cache_init(pool);

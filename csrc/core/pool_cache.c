@@ -99,22 +99,26 @@ static pl_stream *sole_user(pl_block *block) {
   return user;
 }
 
-static bool free_in_stream_order(pl_block *block, pl_stream *asker, pl_urgency urgency) {
+// Leaves the block no address if it could. An error may be that of a launch which a batch had held back.
+static pl_status free_in_stream_order(pl_block *block, pl_stream *asker, pl_urgency urgency) {
   pl_stream *user = sole_user(block);
-  if (!user || urgency == PL_COMPLETELY) return false;
+  if (!user || urgency == PL_COMPLETELY) return PL_OK;
   // Memory that is freed on another stream is not there for this one yet, so it would exceed a limit.
-  if (user != asker && (!pl_load(user->durable) || block->pool->max_size != SIZE_MAX)) return false;
-  if (!pl_stream_is_undisturbed(user)) return false;
-  (void)pl_submit(user, (pl_work){queue_free, block, "freeing memory"}, NULL);
-  return !block->address;
+  if (user != asker && (!pl_load(user->durable) || block->pool->max_size != SIZE_MAX)) return PL_OK;
+  if (!pl_stream_is_undisturbed(user)) return PL_OK;
+  pl_uses uses = {.resources = &(pl_resource *){&block->pool->frees}, .resource_count = 1};
+  return pl_submit(user, (pl_work){queue_free, block, "freeing memory"}, &uses);
 }
 
 // Gives a block back to the arena, or else to `pending`.
 static pl_status evict(pl_block *block, pl_stream *asker, pl_urgency urgency, bool *freed) {
-  pl_status status = PL_OK;
-  *freed = free_in_stream_order(block, asker, urgency) || pl_resource_poll(&block->resource) ||
-           free_in_stream_order(block, asker, urgency);
-  if (!*freed && urgency != PL_IF_CONVENIENT) {
+  pl_status status = free_in_stream_order(block, asker, urgency);
+  *freed = !block->address || (!status && pl_resource_poll(&block->resource));
+  if (!*freed && !status) {
+    status = free_in_stream_order(block, asker, urgency);  // the poll may have left one user
+    *freed = !block->address;
+  }
+  if (!*freed && !status && urgency != PL_IF_CONVENIENT) {
     status = pl_resource_join(&block->resource, NULL);
     *freed = !status;
   }
