@@ -24,7 +24,7 @@ from benchmarks import harness
 MIB = 1 << 20
 PHASES = 10
 ROWS, WIDTH = 4096, 4
-CHAIN = 24  # launches in a step
+CHAIN = 64  # launches in a step
 
 SOURCE = r"""
 extern "C" __global__ void mix(unsigned *state, unsigned value) { *state = *state * 31u + value; }
