@@ -27,7 +27,7 @@ class FieldCheck:
         if layout in self._passed:
             return
         dtype = layout if isinstance(layout, np.dtype) else _ctypes_dtype(layout)
-        if not _is_untyped(dtype):
+        if not _is_raw_bytes(dtype):
             self._compare(dtype)
         if len(self._passed) < _REMEMBERED:
             self._passed.add(layout)
@@ -56,7 +56,7 @@ class FieldCheck:
                 raise TypeError(f"its field {name!r} is at byte {offset}, and the value's at {offsets[name]}")
 
 
-def _is_untyped(dtype: np.dtype[Any]) -> bool:
+def _is_raw_bytes(dtype: np.dtype[Any]) -> bool:
     return dtype.base.names is None and dtype.base.type in (np.void, np.bytes_)
 
 

@@ -51,13 +51,13 @@ def find_tokens(text: str, start: int, end: int) -> Iterator[re.Match[str]]:
 def scan_kernels(text: str, marker: str = "__global__") -> list[Declaration]:
     """Return the functions at namespace scope that carry the word `marker`, in order."""
     found = []
-    for scope, head, has_body in scan_statements(tokenize(text)):
+    for scope, head, has_body in _scan_statements(tokenize(text)):
         if marker in head and (declaration := _read_function(scope, head, has_body)):
             found.append(declaration)
     return found
 
 
-def scan_statements(tokens: list[str]) -> Iterator[tuple[str, list[str], bool]]:
+def _scan_statements(tokens: list[str]) -> Iterator[tuple[str, list[str], bool]]:
     """Yield each statement at namespace scope, up to its ``;`` or ``{``.
 
     With it come the qualifier of its names (``outer::inner::``), and whether braces follow.

@@ -49,7 +49,7 @@ class Flags(NamedTuple):
     rounds_to_tf32: bool
 
 
-def is_plain_array(kind: type) -> bool:
+def _is_plain_array(kind: type) -> bool:
     """Whether pylaunch reads an array of this type just as Triton would through its methods."""
     if kind is _core.DeviceBuffer:
         return True
@@ -80,7 +80,7 @@ def as_pointer(value: Any) -> object:
     """What pylaunch takes in the place of an argument that Triton takes for a pointer."""
     if type(value) in _UNCHANGED:
         return value
-    if is_plain_array(type(value)):
+    if _is_plain_array(type(value)):
         if not hasattr(value, "__dlpack_c_exchange_api__"):
             return value.detach()  # older PyTorch refuses to export a tensor that requires a gradient
         _UNCHANGED.add(type(value))
@@ -220,7 +220,7 @@ class Signature:
         pointers = [leaves[index] for index in self._pointers]
         pointers += [leaves[index].base for index in self._descriptors]
         return any(descriptor.needs_python for descriptor in self._descriptors.values()) or not all(
-            value is None or type(value) is int or is_plain_array(type(value)) for value in pointers
+            value is None or type(value) is int or _is_plain_array(type(value)) for value in pointers
         )
 
     def steps(self, variant: Iterable[Flags]) -> Iterator[Step]:
