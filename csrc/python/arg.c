@@ -2,8 +2,6 @@
 #include "python/arguments.h"
 #include "python/tensor_spec.h"
 
-#include <structmember.h>
-
 PyTypeObject *py_arg_type;
 
 PyObject *py_arg_create(int index) {

@@ -6,8 +6,6 @@
 
 #include "core/tensor_map.h"
 
-enum { PY_DESCRIPTOR_BYTES = 128 };
-
 extern PyTypeObject *py_tensor_map_type, *py_tensor_map_spec_type;
 
 // Both write a parameter of `size` bytes at `target`, which may be unaligned: the descriptor itself for

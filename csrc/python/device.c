@@ -8,11 +8,6 @@
 #include "python/pool.h"
 #include "python/stream.h"
 
-#ifndef Py_BEGIN_CRITICAL_SECTION
-#define Py_BEGIN_CRITICAL_SECTION(object) {
-#define Py_END_CRITICAL_SECTION() }
-#endif
-
 typedef struct {
   PyObject_HEAD
   pl_device *device;

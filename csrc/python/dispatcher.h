@@ -8,11 +8,6 @@
 
 #include "python/kernel.h"
 
-#ifndef Py_BEGIN_CRITICAL_SECTION
-#define Py_BEGIN_CRITICAL_SECTION(object) {
-#define Py_END_CRITICAL_SECTION() }
-#endif
-
 enum {
   PY_DISPATCH_MAX_ARGUMENTS = 256,  // parameters of a function, and also arguments once tuples are flat
   PY_DISPATCH_MAX_OPTIONS = 32,

@@ -115,19 +115,10 @@ static void set_recent(py_dispatcher *self, const py_key *key, PyObject *pair) {
 
 void py_dispatcher_forget(py_dispatcher *self, const py_key *key) { set_recent(self, key, NULL); }
 
-static int get_item(PyObject *dict, PyObject *key, PyObject **value) {
-#if PY_VERSION_HEX >= 0x030D0000
-  return PyDict_GetItemRef(dict, key, value);
-#else
-  *value = Py_XNewRef(PyDict_GetItemWithError(dict, key));
-  return *value ? 1 : PyErr_Occurred() ? -1 : 0;
-#endif
-}
-
 static int find_in_entries(py_dispatcher *self, const py_key *key, PyObject **entry) {
   PyObject *frozen = py_key_freeze(key);
   if (!frozen) return -1;
-  int found = get_item(self->entries, frozen, entry);
+  int found = PyDict_GetItemRef(self->entries, frozen, entry);
   PyObject *pair = found > 0 ? PyTuple_Pack(2, frozen, *entry) : NULL;
   Py_DECREF(frozen);
   if (found < 0) return py_blame("%s: a constant or an option cannot be looked up", self->name);

@@ -6,10 +6,6 @@
 #include "python/extension.h"
 #include "python/foreign.h"
 
-#if PY_VERSION_HEX < 0x030D0000
-#define PyThreadState_GetUnchecked _PyThreadState_UncheckedGet
-#endif
-
 // It holds nothing of Python's, so its deleter is safe on any thread at any time.
 typedef struct {
   union {

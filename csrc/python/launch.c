@@ -129,7 +129,7 @@ static PL_FLATTEN PyObject *call_launch(PyObject *object, PyObject *const *args,
 static size_t padded_size(const py_plan *plan) {
   size_t alignment = 1;
   for (const py_step *step = plan->steps; step < plan->steps + plan->count; step++) {
-    size_t natural = step->size | PY_DESCRIPTOR_BYTES;
+    size_t natural = step->size | PL_TENSOR_MAP_BYTES;
     if ((natural & -natural) > alignment) alignment = natural & -natural;
   }
   return (plan->size + alignment - 1) & -alignment;
@@ -143,7 +143,7 @@ static int use_kept(py_call *call, PyObject *keep) {
   if (!items || py_call_keep(call, items) < 0) return -1;
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items); i++) {
     PyObject *item = PyTuple_GET_ITEM(items, i);
-    unsigned char unused[PY_DESCRIPTOR_BYTES];
+    unsigned char unused[PL_TENSOR_MAP_BYTES];
     found = Py_IS_TYPE(item, py_tensor_map_type) ? py_tensor_map_pack(call, item, unused, sizeof unused) | 1
                                                  : py_call_read_array(call, item, 0, &array);
     if (found == 0)

@@ -1,8 +1,6 @@
 // The base of Matmul, a Python class: it hands each call to `_call` without entering a Python frame.
 #include "python/extension.h"
 
-#include <structmember.h>
-
 typedef struct {
   PyObject_HEAD
   vectorcallfunc vectorcall;
@@ -13,14 +11,10 @@ static PyTypeObject *base_type;
 
 static PyObject *base_call(PyObject *self, PyObject *const *args, size_t flags, PyObject *keywords) {
   // A reference of our own, since another algorithm may be chosen during the call.
-#ifdef Py_GIL_DISABLED
   PyObject *call;
   Py_BEGIN_CRITICAL_SECTION(self);
   call = Py_XNewRef(((py_matmul_base *)self)->call);
   Py_END_CRITICAL_SECTION();
-#else
-  PyObject *call = Py_XNewRef(((py_matmul_base *)self)->call);
-#endif
   if (PL_UNLIKELY(!call)) return PyErr_Format(PyExc_ValueError, "this Matmul has not been planned");
   PyObject *result = PyObject_Vectorcall(call, args, flags, keywords);
   Py_DECREF(call);
@@ -45,11 +39,9 @@ static int base_clear(py_matmul_base *self) {
 }
 
 static void base_dealloc(py_matmul_base *self) {
-  PyTypeObject *type = Py_TYPE(self);
   PyObject_GC_UnTrack(self);
   base_clear(self);
-  type->tp_free(self);
-  Py_DECREF(type);
+  py_free_instance(self);
 }
 
 static PyMemberDef base_members[] = {

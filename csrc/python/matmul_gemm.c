@@ -72,10 +72,8 @@ static PyObject *gemm_new(PyTypeObject *type, PyObject *args, PyObject *keywords
 }
 
 static void gemm_dealloc(py_gemm *self) {
-  PyTypeObject *type = Py_TYPE(self);
   if (self->gemm) pl_gemm_destroy(self->gemm);
-  type->tp_free(self);
-  Py_DECREF(type);
+  py_free_instance(self);
 }
 
 static PyObject *list_algorithms(const pl_gemm_algorithm *algorithms, int count) {

@@ -1,3 +1,4 @@
+#include "python/arguments.h"
 #include "python/matmul.h"
 
 static int read_ints(PyObject *tuple, int count, int64_t *values) {
@@ -42,22 +43,9 @@ int py_operand_init(py_operand *operand, const char *name, PyObject *fields) {
   return 0;
 }
 
-static PyObject *tuple_of(const int64_t *values, int count) {
-  PyObject *tuple = PyTuple_New(count);
-  for (int i = 0; tuple && i < count; i++) {
-    PyObject *item = PyLong_FromLongLong(values[i]);
-    if (item) {
-      PyTuple_SET_ITEM(tuple, i, item);
-    } else {
-      Py_CLEAR(tuple);
-    }
-  }
-  return tuple;
-}
-
 PL_COLD static int refuse_layout(const py_operand *operand, const char *what, const int64_t *planned,
                                  const int64_t *given, int given_count) {
-  PyObject *expected = tuple_of(planned, operand->ndim), *got = tuple_of(given, given_count);
+  PyObject *expected = py_tuple_of(planned, operand->ndim), *got = py_tuple_of(given, given_count);
   if (expected && got) {
     PyErr_Format(PyExc_ValueError, "Matmul: %s: the plan is for %s %R, got %R", operand->name, what, expected,
                  got);

@@ -1,8 +1,6 @@
 #include "python/extension.h"
 #include "python/matmul.h"
 
-#include <structmember.h>
-
 #include "core/pool.h"
 #include "python/device.h"
 
@@ -179,11 +177,9 @@ static PyObject *runner_new(PyTypeObject *type, PyObject *args, PyObject *keywor
 }
 
 static void runner_dealloc(py_runner *self) {
-  PyTypeObject *type = Py_TYPE(self);
   Py_DECREF(self->gemm);
   Py_DECREF(self->bound);
-  type->tp_free(self);
-  Py_DECREF(type);
+  py_free_instance(self);
 }
 
 static PyMemberDef runner_members[] = {

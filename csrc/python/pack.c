@@ -142,7 +142,7 @@ static int pack_fields(const py_step *step, py_call *call, PyObject *tuple, unsi
 
 static int pack_untyped(const py_step *step, py_call *call, PyObject *value, unsigned char *params) {
   unsigned char *target = params + step->offset;
-  if (Py_IS_TYPE(value, py_tensor_map_type) && step->size == PY_DESCRIPTOR_BYTES)
+  if (Py_IS_TYPE(value, py_tensor_map_type) && step->size == PL_TENSOR_MAP_BYTES)
     return py_tensor_map_pack(call, value, target, step->size);
   if (PyTuple_Check(value) && step->field_count >= 0) return pack_fields(step, call, value, params);
   if (step->kind == PY_STEP_OPAQUE && step->size == 8 && !PyBytes_Check(value) && !PyByteArray_Check(value) &&

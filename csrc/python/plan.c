@@ -34,7 +34,7 @@ static void destroy_steps(py_step *steps, Py_ssize_t count) {
 }
 
 static bool has_right_size(const py_step *step) {
-  if (step->kind == PY_STEP_SPEC) return step->size == 8 || step->size == PY_DESCRIPTOR_BYTES;
+  if (step->kind == PY_STEP_SPEC) return step->size == 8 || step->size == PL_TENSOR_MAP_BYTES;
   if (step->kind == PY_STEP_POINTER || step->kind == PY_STEP_WORD) return step->size == 8;
   if (step->dtype != PL_RAW) return step->size == pl_dtypes[step->dtype].size;
   return step->kind != PY_STEP_INTEGER || step->size == 1 || step->size == 2 || step->size == 4 ||

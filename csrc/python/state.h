@@ -2,9 +2,7 @@
 #ifndef PY_STATE_H
 #define PY_STATE_H
 
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
-#include <structmember.h>
+#include "python/compat.h"  // first, as Python.h must be
 
 #include "core/device.h"
 #include "core/garbage.h"
@@ -32,7 +30,7 @@ static inline void py_collect(void) {
 }
 
 // Makes a heap type, adds it to the module and keeps it in `*type` for good. Each file that defines
-// types or functions has one `int py_<file>_add(PyObject *module)`, listed in extension.c.
+// types or functions has one `int py_<file>_add(PyObject *module)`, listed in extension.h.
 int py_add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type);
 // A new reference to an attribute of one of the package's Python modules, imported on demand.
 PyObject *py_import(const char *module, const char *name);

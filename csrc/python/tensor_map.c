@@ -3,14 +3,12 @@
 #include "python/tensor_format.h"
 #include "python/tensor_spec.h"
 
-#include <structmember.h>
-
 typedef struct {
   PyObject_HEAD
   PyObject *array;
   pl_device *device;
   pl_tensor_map map;
-  unsigned char encoded[PY_DESCRIPTOR_BYTES];
+  unsigned char encoded[PL_TENSOR_MAP_BYTES];
   PyObject *weak_references;
 } py_tensor_map;
 
@@ -104,12 +102,10 @@ static int tensor_map_traverse(py_tensor_map *self, visitproc visit, void *arg) 
 }
 
 static void tensor_map_dealloc(py_tensor_map *self) {
-  PyTypeObject *type = Py_TYPE(self);
   PyObject_GC_UnTrack(self);
   PyObject_ClearWeakRefs((PyObject *)self);
   Py_XDECREF(self->array);
-  type->tp_free(self);
-  Py_DECREF(type);
+  py_free_instance(self);
 }
 
 PL_DETOUR int py_tensor_map_pack(py_call *call, PyObject *map, void *target, size_t size) {
@@ -125,14 +121,14 @@ PL_DETOUR int py_tensor_map_pack(py_call *call, PyObject *map, void *target, siz
     PyErr_SetString(PyExc_ValueError, "the descriptor's array has moved: make a new TensorMap");
     return -1;
   }
-  if (size != PY_DESCRIPTOR_BYTES) return py_descriptor_upload(call, self->encoded, target);
+  if (size != PL_TENSOR_MAP_BYTES) return py_descriptor_upload(call, self->encoded, target);
   memcpy(target, self->encoded, sizeof self->encoded);
   return 0;
 }
 
 int py_tensor_map_pack_fields(py_call *call, const pl_tensor_map *map, void *target, size_t size) {
-  if (size == PY_DESCRIPTOR_BYTES) return PY_CORE(pl_tensor_map_encode(call->device, map, target));
-  unsigned char encoded[PY_DESCRIPTOR_BYTES];
+  if (size == PL_TENSOR_MAP_BYTES) return PY_CORE(pl_tensor_map_encode(call->device, map, target));
+  unsigned char encoded[PL_TENSOR_MAP_BYTES];
   if (PY_CORE(pl_tensor_map_encode(call->device, map, encoded)) < 0) return -1;
   return py_descriptor_upload(call, encoded, target);
 }

@@ -1,8 +1,6 @@
 // TensorMapSpec: making, comparing and showing a recipe. Launches follow it in tensor_spec_pack.c.
 #include "python/tensor_spec.h"
 
-#include <structmember.h>
-
 #include "python/tensor_format.h"
 
 PyTypeObject *py_tensor_map_spec_type;
@@ -91,10 +89,8 @@ static PyObject *spec_new(PyTypeObject *type, PyObject *args, PyObject *keywords
 }
 
 static void spec_dealloc(py_tensor_spec *self) {
-  PyTypeObject *type = Py_TYPE(self);
   Py_XDECREF(self->folded);
-  type->tp_free(self);
-  Py_DECREF(type);
+  py_free_instance(self);
 }
 
 static Py_hash_t spec_hash(py_tensor_spec *self) {

@@ -9,13 +9,9 @@ static _Atomic(const dl_exchange *) exchange;
 
 // A new reference, or NULL with no exception.
 static PyObject *look_up(PyObject *dict, PyObject *key) {
-#if PY_VERSION_HEX >= 0x030D0000
   PyObject *value;
   if (PyDict_GetItemRef(dict, key, &value) < 0) PyErr_Clear();
   return value;
-#else
-  return Py_XNewRef(PyDict_GetItemWithError(dict, key));  // a str key among str keys cannot fail
-#endif
 }
 
 // Up to 3.13, a dictionary tells whether it has changed, for less than a look-up costs.
