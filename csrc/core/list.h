@@ -23,16 +23,6 @@ static inline void pl_list_remove(pl_list *node) {
   node->next->previous = node->previous;
 }
 
-// Moves every item of `from` to the end of `head`.
-static inline void pl_list_splice(pl_list *head, pl_list *from) {
-  if (pl_list_is_empty(from)) return;
-  from->next->previous = head->previous;
-  head->previous->next = from->next;
-  from->previous->next = head;
-  head->previous = from->previous;
-  pl_list_init(from);
-}
-
 // The body may remove `node`.
 #define PL_LIST_EACH(node, head) \
   for (pl_list *node = (head)->next, *next_ = node->next; node != (head); node = next_, next_ = node->next)

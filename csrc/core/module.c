@@ -5,11 +5,17 @@
 
 #include "core/batch.h"
 
+static bool forget_chains(pl_device *device) {
+  if (pl_batches_forget_chains(device)) return false;
+  pl_garbage_dispose();  // a stream that was just released is no longer listed, but still has its chains
+  return true;
+}
+
 static void dispose(pl_resource *resource) {
   pl_module *module = PL_CONTAINER(resource, pl_module, resource);
   pl_device *device = resource->device;
   // Code that a chain may still point to has to stay.
-  bool unreferenced = !device->backend->chain_create || !pl_batches_forget_chains(device);
+  bool unreferenced = !device->backend->chain_create || forget_chains(device);
   if (module->native && unreferenced) device->backend->module_unload(device, module->native);
   for (pl_kernel *kernel = pl_load(module->kernels), *next; kernel; kernel = next) {
     next = kernel->next;

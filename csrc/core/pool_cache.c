@@ -101,12 +101,14 @@ static pl_stream *sole_user(pl_block *block) {
 
 // Leaves the block no address if it could. An error may be that of a launch which a batch had held back.
 static pl_status free_in_stream_order(pl_block *block, pl_stream *asker, pl_urgency urgency) {
+  pl_pool *pool = block->pool;
   pl_stream *user = sole_user(block);
-  if (!user || urgency == PL_COMPLETELY) return PL_OK;
+  if (!user || user->device != pool->device || urgency == PL_COMPLETELY) return PL_OK;
   // Memory that is freed on another stream is not there for this one yet, so it would exceed a limit.
-  if (user != asker && (!pl_load(user->durable) || block->pool->max_size != SIZE_MAX)) return PL_OK;
+  if (user != asker && (!pl_load(user->durable) || pool->max_size != SIZE_MAX)) return PL_OK;
   if (!pl_stream_is_undisturbed(user)) return PL_OK;
-  pl_uses uses = {.resources = &(pl_resource *){&block->pool->frees}, .resource_count = 1};
+  // The device's own pool never goes, so it would keep the stream for nothing.
+  pl_uses uses = {.resources = &(pl_resource *){&pool->frees}, .resource_count = pool != pool->device->pool};
   return pl_submit(user, (pl_work){queue_free, block, "freeing memory"}, &uses);
 }
 

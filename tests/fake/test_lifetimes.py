@@ -138,3 +138,41 @@ def test_a_full_device_takes_back_cached_blocks_before_it_gives_up(fake):
         pl.DeviceBuffer(20 << 20)
     del kept
     assert pl.DeviceBuffer(20 << 20).nbytes == 20 << 20
+
+
+def test_a_host_block_is_not_freed_on_the_gpu_stream_that_uses_it(fake):
+    stream, pool = pl.Stream(), pl.MemoryPool(device="host")
+    source, copy = pl.to_device([7] * 64, pool=pool), pl.zeros(64, "int32", stream=stream)
+    source.device.synchronize()
+    with fake.hold(stream):
+        stream.copy(copy, source)
+        del source
+        pool.trim()
+        assert "cuMemFreeAsync" not in fake.calls
+    assert copy.numpy().tolist() == [7] * 64
+    pool.trim()
+    assert pool.reserved_bytes == 0
+
+
+def test_the_default_pool_does_not_keep_a_stream_that_it_freed_on(fake):
+    pl.empty(64)
+    kernels.settle()
+    before, stream = fake.live()["stream"], pl.Stream()
+    with fake.hold(stream):
+        pl.zeros(64, stream=stream)
+        stream.device.pool.trim()
+    del stream
+    kernels.settle()
+    assert fake.live()["stream"] == before
+
+
+def test_the_chains_of_a_dropped_stream_go_before_their_module(fake):
+    launch, stream = kernels.load(), pl.Stream()
+    for _ in range(3):
+        with fake.hold(stream), stream.batch():
+            for index in range(64):
+                launch(None, index)
+    del launch, stream
+    kernels.settle()
+    teardown = [call for call in fake.calls if call in ("cuGraphExecDestroy", "cuModuleUnload")]
+    assert (teardown[0], teardown[-1]) == ("cuGraphExecDestroy", "cuModuleUnload")
