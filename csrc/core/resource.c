@@ -158,6 +158,9 @@ void pl_resource_dispose(pl_resource *resource) {
   if (home) pl_stream_release(home);
 }
 
+// Disposing of one resource may retire another, which must not start on the list again: it can be long.
+static _Thread_local unsigned collecting;
+
 // Gives up after `patience` resources that are still in use, which go to the back of the line.
 static void collect(pl_device *device, bool disrupt, size_t patience) {
   for (size_t left = pl_load(device->retired_count); left && patience; left--) {
@@ -169,7 +172,9 @@ static void collect(pl_device *device, bool disrupt, size_t patience) {
     pl_resource *resource = PL_CONTAINER(link, pl_resource, link);
     if ((disrupt || !resource->class_->disruptive) && pl_resource_poll(resource)) {
       atomic_fetch_sub(&device->retired_count, 1);
+      collecting++;
       pl_resource_dispose(resource);
+      collecting--;
       continue;
     }
     pl_lock(&device->lock);
@@ -195,7 +200,7 @@ static PL_DETOUR void retire(pl_resource *resource) {
     atomic_fetch_add(&device->retired_count, 1);
     pl_unlock(&device->lock);
   }
-  pl_resources_collect_some(device);
+  if (!collecting) pl_resources_collect_some(device);
 }
 
 void pl_resource_release(pl_resource *resource) {

@@ -176,3 +176,21 @@ def test_the_chains_of_a_dropped_stream_go_before_their_module(fake):
     kernels.settle()
     teardown = [call for call in fake.calls if call in ("cuGraphExecDestroy", "cuModuleUnload")]
     assert (teardown[0], teardown[-1]) == ("cuGraphExecDestroy", "cuModuleUnload")
+
+
+def test_many_dropped_graphs_go_without_deep_recursion(fake):
+    launch, stream, array = kernels.load(), pl.Stream(), kernels.ForeignArray(pl.zeros(4))
+    graphs = []
+    for _ in range(3000):
+        with stream.capture() as graph:
+            launch(pl.asbuffer(array), 0)
+        graphs.append(graph)
+    with fake.hold(stream):
+        while graphs:
+            graphs.pop().launch(stream)
+        del graph
+    threading.stack_size(256 << 10)
+    thread = threading.Thread(target=stream.synchronize)
+    thread.start()
+    thread.join()
+    assert fake.live()["graph_exec"] == 0
