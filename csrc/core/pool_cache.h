@@ -10,7 +10,7 @@ struct pl_pool {
   pl_device *device;
   size_t max_size;
   _Atomic(pl_native_arena *) arena;
-  pl_resource frees;  // used by each free in stream order, which the arena has to outlast
+  pl_resource frees;  // its queued frees: the driver crashes if the arena goes before them
   size_t references;  // its owner and its blocks; like `link`, guarded by the device's lock
   pl_list link;
 

@@ -154,6 +154,19 @@ def test_a_host_block_is_not_freed_on_the_gpu_stream_that_uses_it(fake):
     assert pool.reserved_bytes == 0
 
 
+def test_a_dropped_pool_outlasts_its_queued_frees(fake):
+    pl.empty(64)
+    kernels.settle()
+    pool, stream = pl.MemoryPool(), pl.Stream()
+    with fake.hold(stream):
+        pl.zeros(64, stream=stream, pool=pool)
+        pool.trim()
+        del pool
+        assert "cuMemFreeAsync" in fake.calls and "cuMemPoolDestroy" not in fake.calls
+    kernels.settle()
+    assert "cuMemPoolDestroy" in fake.calls
+
+
 def test_the_default_pool_does_not_keep_a_stream_that_it_freed_on(fake):
     pl.empty(64)
     kernels.settle()

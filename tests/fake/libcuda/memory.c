@@ -119,6 +119,12 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool) {
   ENTER();
   TRY(check(pool, POOL));
   TRY(capture_check_unsafe_call());
+  // NVIDIA documents this as allowed, but driver 580 crashes on it.
+  for (size_t i = 0; i < allocation_count; i++) {
+    Allocation *allocation = allocations[i];
+    REQUIRE(allocation->pool != pool || !allocation->freeing || memory_was_freed(allocation->address),
+            CUDA_ERROR_INVALID_VALUE, "a pool is destroyed before its frees are done");
+  }
   destroy(pool);
   return CUDA_SUCCESS;
 }
