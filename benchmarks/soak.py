@@ -11,6 +11,7 @@ import contextlib
 import ctypes
 import mmap
 import random
+import sys
 import time
 from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +25,7 @@ from benchmarks import harness
 MIB = 1 << 20
 PHASES = 10
 ROWS, WIDTH = 4096, 4
-CHAIN = 64  # launches in a step
+CHAIN = 128  # launches in a step
 
 SOURCE = r"""
 extern "C" __global__ void mix(unsigned *state, unsigned value) { *state = *state * 31u + value; }
@@ -101,7 +102,7 @@ class Worker:
         while self.done.total() < count:
             with (
                 self.stream,
-                self.stream.batch() if self.random.random() < 0.75 else contextlib.nullcontext(),
+                self.stream.batch() if self.random.random() < 0.9 else contextlib.nullcontext(),
             ):
                 for _ in range(self.random.randrange(1, 20)):
                     self.step()
@@ -146,6 +147,7 @@ def main(count: int = 200_000, threads: int = 8, which: str | None = None) -> No
         memory.append((resident_bytes(), device_bytes(device)))
         counts = (f"{done[kind]:,}" for kind in ("launches", "allocations", "descriptors"))
         rows.append([f"{time.perf_counter() - start:.1f}", *counts, *(f"{n / MIB:.1f}" for n in memory[-1])])
+        print(f"{phase} of {PHASES}:", *rows[-1], file=sys.stderr)
     columns = ["Seconds", "Launches", "Allocations", "Descriptors", "Host MiB", "Device MiB"]
     harness.table(f"Soak on {threads} threads, every result right", columns, rows)
 

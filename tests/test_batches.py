@@ -13,6 +13,12 @@ pytestmark = pytest.mark.pl_disable("guards", "poison", "leaks")
 STEPS = range(1, 150)
 
 
+@pytest.fixture
+def long_queues(request):
+    if request.config.option.pl_sanitize:
+        pytest.skip("under compute-sanitizer, this many launches wait for the stream")
+
+
 def mix_steps(x):
     for value in STEPS:
         mix(x, value)
@@ -146,7 +152,7 @@ def test_an_export_submits_first(stream):
         assert only_value(read_with(consumer, x)) == mixed(*STEPS)
 
 
-def test_a_launch_from_another_thread_keeps_its_place(stream):
+def test_a_launch_from_another_thread_keeps_its_place(stream, long_queues):
     x, launch = filled(0), kernels_on(stream.device).mix
     with gated(stream), stream.batch():
         mix_steps(x)
@@ -185,7 +191,7 @@ def test_batches_nest_on_one_stream_and_on_two(stream):
     assert (only_value(x), only_value(y)) == (mixed(*STEPS, *STEPS, 999, *STEPS), mixed(*STEPS))
 
 
-def test_arguments_are_checked_at_the_call(stream):
+def test_arguments_are_checked_at_the_call(stream, long_queues):
     x = filled(0)
     with gated(stream), stream.batch():
         mix_steps(x)
