@@ -5,7 +5,7 @@
 #include "python/kernel.h"
 #include "python/stream.h"
 
-enum { WARP_THREADS = 32, FEW_PARAM_BYTES = 128, USUAL_PARAM_BYTES = 1024 };
+enum { WARP_THREADS = 32, CLEARED_AT_ONCE = 64, USUAL_PARAM_BYTES = 1024 };
 
 PyTypeObject *py_launch_type;
 
@@ -90,9 +90,11 @@ PL_FLATTEN int py_kernel_launch(py_kernel *kernel, py_call *call, const pl_confi
   }
   if (PL_UNLIKELY(plan->size > USUAL_PARAM_BYTES)) return pack_many_and_submit(kernel, call, config, args);
   unsigned char params[USUAL_PARAM_BYTES];
-  // A constant size needs no call.
-  memset(params, 0, FEW_PARAM_BYTES);
-  if (plan->size > FEW_PARAM_BYTES) memset(params, 0, plan->size);
+  // Pieces this small become a few stores, where one larger would become a slow string instruction.
+  for (uint32_t done = 0; done < plan->size; done += CLEARED_AT_ONCE) {
+    memset(params + done, 0, CLEARED_AT_ONCE);
+    atomic_signal_fence(memory_order_seq_cst);  // or the compiler joins them again
+  }
   return pack_and_submit(kernel, call, config, args, params);
 }
 
