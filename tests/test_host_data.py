@@ -240,6 +240,16 @@ def test_large_pageable_copies_arrive_whole_and_in_order(pl_stream, blocking):
     assert np.array_equal(out, values * 31 + 1)
 
 
+@pytest.mark.parametrize("size", [8 << 20, (12 << 20) + 1, (137 << 20) - 4097])
+def test_large_copies_of_any_size_and_alignment_touch_nothing_beyond(pl_stream, size):
+    values = np.random.default_rng(size).integers(1, 256, size + 3, "uint8")[3:]
+    x, out = pl.zeros(size + 128, "uint8"), np.zeros(size + 128, "uint8")
+    pl_stream.write(x, values, offset=1)
+    pl_stream.read(x, out[7 : 7 + size], offset=1)
+    assert np.array_equal(out[7 : 7 + size], values)
+    assert not any(part.any() for part in (out[:7], out[7 + size :], x[:1].numpy(), x[1 + size :].numpy()))
+
+
 @pytest.mark.pl_disable("guards", "poison", "leaks")
 def test_offsets_above_4_gib(pl_stream):
     size = 2**32 + 4096

@@ -1,5 +1,6 @@
-// Copies of pageable memory. One thread's memcpy is far slower than the bus, so several threads each pass
-// chunks through two page-locked buffers, filling one while the other travels.
+// Copies of pageable memory. One thread's memcpy is far slower than the bus, so several threads share the
+// work on a ring of page-locked slots. Each slot travels whole, since the bus is slower for small copies.
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,159 +10,180 @@
 
 #include "cuda/entries.h"
 
-enum { CHUNK_BYTES = 2 << 20, MOST_LANES = 16, CHUNKS_PER_LANE = 2 };
-
-typedef struct {
-  pl_device *device;
-  pl_location target, source;
-  size_t size;
-  _Atomic size_t next;
-} job;
-
-typedef struct {
-  CUstream stream;
-  CUevent arrived[2];
-  char *buffers;
-  job *job;
-  pl_error error;
-} lane;
-
-struct pl_cuda_staging {
-  char *buffers;  // of all lanes
-  size_t lane_count;
-  lane lanes[MOST_LANES];
+enum {
+  SLOT_BYTES = 4 << 20,
+  FEWEST_SLOTS = 4,
+  MOST_SLOTS = 16,  // and threads
+  // What a thread takes at a time. The bus waits for the first slot of an upload, so all help with that.
+  UPLOAD_PIECE_BYTES = 256 << 10,
+  // Threads that fault on the same huge page of a new array would each clear one.
+  DOWNLOAD_PIECE_BYTES = 2 << 20,
+  BYTES_WORTH_A_THREAD = 2 << 20,
 };
 
-static pl_status equip(pl_device *device, lane *lane) {
-  if (!lane->stream)
-    PL_TRY(PL_CU(device, StreamCreateWithPriority, &lane->stream, CU_STREAM_NON_BLOCKING, 0));
-  for (int i = 0; i < 2; i++) {
-    if (!lane->arrived[i]) PL_TRY(PL_CU(device, EventCreate, &lane->arrived[i], CU_EVENT_DISABLE_TIMING));
-  }
-  return PL_OK;
+struct pl_cuda_staging {
+  CUstream stream;
+  char *ring;
+  size_t slot_count, thread_count;
+  CUevent arrived[MOST_SLOTS];
+};
+
+// The bytes are cut into parts of a slot's size, which take the slots in turn.
+typedef struct {
+  pl_device *device;
+  const struct pl_cuda_staging *staging;
+  bool upload;
+  char *host;
+  uintptr_t gpu;
+  size_t size;
+  _Atomic size_t claimed;
+  struct {
+    _Atomic size_t moved;            // bytes of its present part that threads have copied
+    _Atomic size_t queued, arrived;  // counts of its transfers
+  } slots[MOST_SLOTS];
+  _Atomic bool failed;
+  pl_error error;  // written by whoever sets `failed`
+} job;
+
+static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+static size_t size_of_part(const job *job, size_t part) {
+  return smaller(SLOT_BYTES, job->size - part * SLOT_BYTES);
 }
 
-// The GPU reads these bytes next, so they are of no use in the processor's cache.
-static void copy_past_cache(char *buffer, const char *source, size_t size) {
+// Nobody reads these bytes soon, so they are of no use in the processor's cache.
+static void copy_past_cache(char *target, const char *source, size_t size) {
   size_t done = 0;
 #ifdef __SSE2__
-  for (; done + 64 <= size; done += 64) {
-    for (int i = 0; i < 4; i++)
-      _mm_stream_si128((__m128i *)(buffer + done) + i, _mm_loadu_si128((const __m128i *)(source + done) + i));
+  enum { LINE = 64, PAGE = 4096, PAGES = 4, STRIDE = PAGES * PAGE };
+  done = smaller(-(uintptr_t)target % LINE, size);
+  memcpy(target, source, done);
+  // The processor fetches ahead within each page, so reading a few at once keeps more on its way.
+  for (; done + STRIDE <= size; done += STRIDE) {
+    for (size_t line = done; line < done + PAGE; line += LINE) {
+      for (size_t at = line; at < line + STRIDE; at += PAGE) {
+        const __m128i *from = (const __m128i *)(source + at);
+        __m128i a = _mm_loadu_si128(from), b = _mm_loadu_si128(from + 1);
+        __m128i c = _mm_loadu_si128(from + 2), d = _mm_loadu_si128(from + 3);
+        __m128i *to = (__m128i *)(target + at);
+        _mm_stream_si128(to, a);
+        _mm_stream_si128(to + 1, b);
+        _mm_stream_si128(to + 2, c);
+        _mm_stream_si128(to + 3, d);
+      }
+    }
   }
   _mm_sfence();
 #endif
-  memcpy(buffer + done, source + done, size - done);
+  memcpy(target + done, source + done, size - done);
 }
 
-// The size of the next chunk that no lane has taken, or 0.
-static size_t claim(job *job, size_t *offset) {
-  *offset = atomic_fetch_add(&job->next, CHUNK_BYTES);
-  if (*offset >= job->size) return 0;
-  return job->size - *offset < CHUNK_BYTES ? job->size - *offset : CHUNK_BYTES;
+// Queues the transfer of a part, if there is such a part.
+static pl_status transfer(job *job, size_t part) {
+  if (part * SLOT_BYTES >= job->size) return PL_OK;
+  const struct pl_cuda_staging *staging = job->staging;
+  size_t slot = part % staging->slot_count, size = size_of_part(job, part);
+  char *staged = staging->ring + slot * SLOT_BYTES;
+  uintptr_t gpu = job->gpu + part * SLOT_BYTES;
+  PL_TRY(job->upload ? PL_CU(job->device, MemcpyHtoDAsync, gpu, staged, size, staging->stream)
+                     : PL_CU(job->device, MemcpyDtoHAsync, staged, gpu, size, staging->stream));
+  PL_TRY(PL_CU(job->device, EventRecord, staging->arrived[slot], staging->stream));
+  atomic_fetch_add(&job->slots[slot].queued, 1);
+  return PL_OK;
 }
 
-static pl_status upload(lane *lane, job *job) {
-  pl_device *device = job->device;
-  for (size_t turn = 0, offset, size; (size = claim(job, &offset)); turn++) {
-    char *buffer = lane->buffers + turn % 2 * CHUNK_BYTES;
-    if (turn >= 2) PL_TRY(PL_CU(device, EventSynchronize, lane->arrived[turn % 2]));
-    copy_past_cache(buffer, (char *)job->source.address + offset, size);
-    PL_TRY(PL_CU(device, MemcpyHtoDAsync, job->target.address + offset, buffer, size, lane->stream));
-    PL_TRY(PL_CU(device, EventRecord, lane->arrived[turn % 2], lane->stream));
+// Waits for that many of the slot's transfers, or for the job to fail. The next is not queued before the
+// caller has moved its piece.
+static pl_status await_transfers(job *job, size_t slot, size_t count) {
+  if (pl_load(job->slots[slot].arrived) >= count) return PL_OK;
+  while (pl_load(job->slots[slot].queued) < count) {
+    if (pl_load(job->failed)) return PL_FAILED;
+    sched_yield();
+  }
+  PL_TRY(PL_CU(job->device, EventSynchronize, job->staging->arrived[slot]));
+  pl_store(job->slots[slot].arrived, count);
+  return PL_OK;
+}
+
+static pl_status move_pieces(job *job) {
+  size_t slot_count = job->staging->slot_count,
+         piece = job->upload ? UPLOAD_PIECE_BYTES : DOWNLOAD_PIECE_BYTES;
+  for (size_t offset; (offset = atomic_fetch_add(&job->claimed, piece)) < job->size;) {
+    size_t part = offset / SLOT_BYTES, slot = part % slot_count, size = smaller(piece, job->size - offset);
+    char *staged = job->staging->ring + slot * SLOT_BYTES + offset % SLOT_BYTES, *host = job->host + offset;
+    PL_TRY(await_transfers(job, slot, part / slot_count + !job->upload));
+    copy_past_cache(job->upload ? staged : host, job->upload ? host : staged, size);
+    if (atomic_fetch_add(&job->slots[slot].moved, size) + size < size_of_part(job, part)) continue;
+    pl_store(job->slots[slot].moved, 0);
+    PL_TRY(transfer(job, job->upload ? part : part + slot_count));
   }
   return PL_OK;
 }
 
-static pl_status download(lane *lane, job *job) {
-  pl_device *device = job->device;
-  size_t offsets[2] = {0}, sizes[2] = {0};
-  for (size_t now = 0, before = 1;; before = now, now ^= 1) {
-    if ((sizes[now] = claim(job, &offsets[now]))) {
-      PL_TRY(PL_CU(device, MemcpyDtoHAsync, lane->buffers + now * CHUNK_BYTES,
-                   job->source.address + offsets[now], sizes[now], lane->stream));
-      PL_TRY(PL_CU(device, EventRecord, lane->arrived[now], lane->stream));
-    }
-    if (sizes[before]) {
-      PL_TRY(PL_CU(device, EventSynchronize, lane->arrived[before]));
-      memcpy((char *)job->target.address + offsets[before], lane->buffers + before * CHUNK_BYTES,
-             sizes[before]);
-    }
-    if (!sizes[now]) return PL_OK;
-  }
-}
+static pl_status move_in_scope(job *job) { PL_CUDA_RETURN_IN_SCOPE(job->device, move_pieces(job)); }
 
-static pl_status work(lane *lane, job *job) {
-  PL_TRY(equip(job->device, lane));
-  pl_device *device = job->device;
-  pl_status status = !lane->buffers       ? device->backend->copy(device, (pl_native_stream *)lane->stream,
-                                                                  job->target, job->source, job->size)
-                     : job->target.device ? upload(lane, job)
-                                          : download(lane, job);
-  // Also after a failure, since the next copy reuses the buffers.
-  CUresult drained = cu.StreamSynchronize(lane->stream);
-  return status ? status : pl_cuda_status(job->device, drained, "cuStreamSynchronize");
-}
-
-static pl_status work_in_scope(lane *lane) {
-  PL_CUDA_RETURN_IN_SCOPE(lane->job->device, work(lane, lane->job));
-}
-
-static void *run_lane(void *context) {
-  lane *lane = context;
-  if (work_in_scope(lane)) lane->error = *pl_last_error();
+static void *help(void *context) {
+  job *job = context;
+  if (move_in_scope(job) && !atomic_exchange(&job->failed, true)) job->error = *pl_last_error();
   return NULL;
 }
 
-static pl_status allocate_buffers(pl_device *device, struct pl_cuda_staging *staging) {
-  size_t processors = pl_processor_count();
-  staging->lane_count = processors < MOST_LANES ? processors : MOST_LANES;
-  void *buffers = NULL;
-  pl_cuda_scope scope;
-  PL_TRY(pl_cuda_enter_relaxed(device, &scope));
-  pl_status status = PL_CU(device, MemHostAlloc, &buffers, staging->lane_count * 2 * CHUNK_BYTES, 0);
-  if (!status) staging->buffers = buffers;
-  return pl_cuda_leave(&scope, status);
-}
-
-static pl_status run(struct pl_cuda_staging *staging, job *job) {
-  lane *lanes = staging->lanes;
-  lanes[0].job = job;
-  if (job->size < CHUNK_BYTES) return work_in_scope(&lanes[0]);  // not worth making the buffers for
-  if (!staging->buffers) PL_TRY(allocate_buffers(job->device, staging));
-  size_t wanted = job->size / CHUNK_BYTES / CHUNKS_PER_LANE;
-  if (wanted > staging->lane_count) wanted = staging->lane_count;
-  for (size_t i = 0; i < staging->lane_count; i++) {
-    lanes[i].buffers = staging->buffers + i * 2 * CHUNK_BYTES;
-    lanes[i].job = job;
-    lanes[i].error.status = PL_OK;
+static pl_status make_ring(pl_device *device, struct pl_cuda_staging *staging) {
+  staging->thread_count = smaller(pl_processor_count(), MOST_SLOTS);
+  staging->slot_count = staging->thread_count > FEWEST_SLOTS ? staging->thread_count : FEWEST_SLOTS;
+  for (size_t i = 0; i < staging->slot_count; i++) {
+    if (!staging->arrived[i])
+      PL_TRY(PL_CU(device, EventCreate, &staging->arrived[i], CU_EVENT_DISABLE_TIMING));
   }
-  // Signals belong to the interpreter's threads. Lanes that cannot start leave their share to the rest.
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, &before);
-  pthread_t threads[MOST_LANES];
-  size_t count = 1;
-  while (count < wanted && !pthread_create(&threads[count], NULL, run_lane, &lanes[count])) count++;
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  run_lane(&lanes[0]);
-  for (size_t i = 1; i < count; i++) pthread_join(threads[i], NULL);
-  for (size_t i = 0; i < count; i++) {
-    if (lanes[i].error.status) return pl_fail_again(&lanes[i].error);
-  }
+  void *ring;
+  PL_TRY(PL_CU(device, MemHostAlloc, &ring, staging->slot_count * SLOT_BYTES, 0));
+  staging->ring = ring;
   return PL_OK;
 }
 
+static pl_status run(job *job) {
+  for (size_t part = 0; !job->upload && part < job->staging->slot_count; part++) PL_TRY(transfer(job, part));
+  size_t wanted = smaller(job->size / BYTES_WORTH_A_THREAD, job->staging->thread_count), count = 1;
+  // Signals belong to the interpreter's threads. Threads that cannot start leave their share to the rest.
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &before);
+  pthread_t threads[MOST_SLOTS];
+  while (count < wanted && !pthread_create(&threads[count], NULL, help, job)) count++;
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  help(job);
+  for (size_t i = 1; i < count; i++) pthread_join(threads[i], NULL);
+  return pl_load(job->failed) ? pl_fail_again(&job->error) : PL_OK;
+}
+
+static pl_status queue(pl_device *device, struct pl_cuda_staging *staging, pl_location target,
+                       pl_location source, size_t size) {
+  if (size < SLOT_BYTES)  // not worth making the ring for
+    return device->backend->copy(device, (pl_native_stream *)staging->stream, target, source, size);
+  if (!staging->ring) PL_TRY(make_ring(device, staging));
+  pl_location host = target.device ? source : target, gpu = target.device ? target : source;
+  return run(&(job){device, staging, target.device != NULL, (char *)host.address, gpu.address, size});
+}
+
+static pl_status copy_and_wait(pl_cuda_gpu *gpu, pl_location target, pl_location source, size_t size) {
+  pl_device *device = &gpu->device;
+  if (!gpu->staging && !(gpu->staging = calloc(1, sizeof *gpu->staging))) return pl_fail_malloc();
+  struct pl_cuda_staging *staging = gpu->staging;
+  if (!staging->stream)
+    PL_TRY(PL_CU(device, StreamCreateWithPriority, &staging->stream, CU_STREAM_NON_BLOCKING, 0));
+  pl_status status = queue(device, staging, target, source, size);
+  // Also after a failure, since the next copy reuses the ring.
+  CUresult drained = cu.StreamSynchronize(staging->stream);
+  return status ? status : pl_cuda_status(device, drained, "cuStreamSynchronize");
+}
+
 static pl_status copy_now(pl_device *device, pl_location target, pl_location source, size_t size) {
-  PL_TRY(pl_device_check(device));
   pl_cuda_gpu *gpu = pl_cuda_gpu_of(device);
-  pl_may_block();
+  pl_cuda_scope scope;
+  PL_TRY(pl_cuda_enter_relaxed(device, &scope));
   pl_lock(&gpu->staging_lock);
-  if (!gpu->staging) gpu->staging = calloc(1, sizeof *gpu->staging);
-  job job = {device, target, source, size};
-  pl_status status = gpu->staging ? run(gpu->staging, &job) : pl_fail_malloc();
+  pl_status status = copy_and_wait(gpu, target, source, size);
   pl_unlock(&gpu->staging_lock);
-  return status;
+  return pl_cuda_leave(&scope, status);
 }
 
 void pl_cuda_add_staging(pl_backend *backend) { backend->copy_now = copy_now; }

@@ -19,6 +19,7 @@ from fake.driver import OUT_OF_MEMORY, UNKNOWN
 from fake.heap import Heap
 
 VALUES = np.arange(64, dtype="int32")
+STAGED_BYTES = 17 << 20  # more than the smallest ring
 SETTLING_RUNS = 10  # after these, what is kept for reuse, such as a stream's events, has stopped growing
 
 
@@ -42,6 +43,11 @@ def memory(fake):
     other.read(target, pinned)
     assert pinned.tolist() == target.numpy().tolist() == [7, 7, *VALUES[2:]]
     assert len(pool.outstanding()) == 2
+
+
+def staged_copies(fake):
+    values = np.arange(STAGED_BYTES // 8)
+    assert np.array_equal(pl.to_device(values).numpy(), values)
 
 
 def two_devices(fake):
@@ -92,7 +98,7 @@ def descriptors(fake):
 
 
 SCENARIOS = [
-    *(streams_and_events, memory, two_devices, modules_and_launches),
+    *(streams_and_events, memory, staged_copies, two_devices, modules_and_launches),
     *(foreign_arrays, batches, captures, descriptors),
 ]
 
