@@ -44,6 +44,15 @@ void pl_batch_destroy(pl_stream *stream) {
   free(stream->batch);
 }
 
+void pl_batch_trim(pl_stream *stream) {
+  if (pl_load(stream->device->lost) || !pl_try_lock(&stream->lock)) return;
+  if (!pl_load(stream->batches) && !pl_batch_holds_back(stream)) {
+    pl_batch_destroy(stream);
+    stream->batch = NULL;
+  }
+  pl_unlock(&stream->lock);
+}
+
 bool pl_batch_wants(pl_stream *stream, const pl_launch *launch, const pl_uses *uses) {
   const pl_config *config = &launch->config;
   if (config->cluster[0] || config->cooperative || config->pdl || launch->kernel->required_cluster[0])

@@ -24,6 +24,9 @@ pl_status pl_batch_open(pl_stream *stream);
 // Flushes. The batch is closed also if that fails.
 pl_status pl_batch_close(pl_stream *stream);
 void pl_batch_destroy(pl_stream *stream);
+// Frees the chains and all else, unless they are in use. A buffer can keep its stream long after the last
+// batch.
+void pl_batch_trim(pl_stream *stream);
 
 // Queues what is held back. `*number`, if asked for, then stands for work that is all queued.
 pl_status pl_flush(pl_stream *stream, uint64_t *number);

@@ -2,10 +2,12 @@
 #include "core/chain.h"
 
 enum {
-  SHORTEST = 4,
+  // Even one launch is cheaper in a chain of its own kernel, but changing kernels pays only from here on.
+  SHORTEST_MIXED = 4,
   // Building costs as much as a few plain launches for each one in the chain. Charging this many keeps
   // sequences that repeat only by chance from spending more on building than they save.
   CREDIT_PER_LAUNCH_BUILT = 32,
+  CREDIT_PER_CHAIN_BUILT = 8 * CREDIT_PER_LAUNCH_BUILT,
   MOST_CREDIT = 4096 * CREDIT_PER_LAUNCH_BUILT,
 };
 
@@ -43,7 +45,7 @@ static pl_chain *find(pl_chains *chains, pl_device *device, uint64_t key, const 
     *first = *second = key;
     return NULL;
   }
-  size_t price = count * CREDIT_PER_LAUNCH_BUILT;
+  size_t price = CREDIT_PER_CHAIN_BUILT + count * CREDIT_PER_LAUNCH_BUILT;
   if (chains->credit < price) return NULL;
   chains->credit -= price;
   pl_native_chain *chain;
@@ -67,7 +69,7 @@ static bool try_chain(pl_chains *chains, pl_stream *stream, uint64_t key, const 
 
 pl_status pl_chains_launch(pl_chains *chains, pl_stream *stream, const pl_launch *launches,
                            const uint64_t *shapes, size_t count) {
-  bool chained = count >= SHORTEST && stream->device->backend->chain_create;
+  bool chained = stream->device->backend->chain_create;
   if (chained) {
     chains->credit = chains->credit + count < MOST_CREDIT ? chains->credit + count : MOST_CREDIT;
     // From the cheapest to update: a chain of the same shapes, of the same kernels, of the same length.
@@ -83,7 +85,8 @@ pl_status pl_chains_launch(pl_chains *chains, pl_stream *stream, const pl_launch
   first_error.status = PL_OK;
   for (size_t piece = PL_CHAIN_LONGEST; count; launches += piece, count -= piece) {
     while (piece > count) piece /= 2;
-    if (chained && piece >= SHORTEST && try_chain(chains, stream, pl_hash_mix(3, piece), launches, piece))
+    if (chained && piece >= SHORTEST_MIXED &&
+        try_chain(chains, stream, pl_hash_mix(3, piece), launches, piece))
       continue;
     for (size_t i = 0; i < piece; i++) {
       if (pl_launch_plainly(stream, &launches[i]) && !first_error.status) first_error = *pl_last_error();

@@ -1,5 +1,6 @@
 #include "python/stream.h"
 
+#include "core/batch.h"
 #include "core/capture.h"
 #include "python/arguments.h"
 #include "python/context.h"
@@ -40,7 +41,10 @@ static void let_go(pl_stream *stream, bool creator) {
   bool lent = pl_load(stream->owner) && !pl_load(stream->durable);
   // We keep the lender alive, so it must be possible to learn when that can stop.
   if (lent) pl_stream_mark(stream, pl_load(stream->submitted));
-  if (creator) pl_store(stream->abandoned, true);
+  if (creator) {
+    pl_store(stream->abandoned, true);
+    pl_batch_trim(stream);
+  }
   pl_stream_release(stream);
 }
 

@@ -58,6 +58,41 @@ def test_a_repeated_batch_finds_its_graphs(fake):
     assert sum(launch.from_graph for launch in fake.launches) > 900
 
 
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_short_batches_that_repeat_get_graphs_too(fake, count):
+    launch, stream = kernels.load(), pl.Stream()
+    with fake.hold(stream):
+        for value in range(0, 20 * count, count):
+            with stream.batch():
+                for index in range(count):
+                    launch(None, value + index)
+    assert [launch.params[8] for launch in fake.launches] == [*range(20 * count)]
+    assert sum(launch.from_graph for launch in fake.launches) >= 15 * count
+
+
+def test_short_batches_that_hardly_repeat_spend_little_on_graphs(fake):
+    launches, stream = [kernels.load() for _ in range(200)], pl.Stream()
+    with fake.hold(stream):
+        for launch in launches * 50:
+            with stream.batch():
+                launch(None, 0)
+    assert fake.calls.count("cuGraphInstantiateWithFlags") < len(fake.launches) / 20
+
+
+def test_a_buffer_does_not_keep_the_graphs_of_a_dropped_stream(fake):
+    launch, stream = kernels.load(), pl.Stream()
+    kept, wrapper = pl.empty(4, stream=stream), pl.Stream.wrap(stream)
+    busy_batch(fake, stream, launch, 1000)
+    assert fake.live()["graph_exec"] > 0
+    del stream
+    assert fake.live()["graph_exec"] == 0
+    fake.clear()
+    with wrapper.batch():
+        for index in range(9):
+            launch(kept, index)
+    assert [launch.params[8] for launch in fake.launches] == [*range(9)]
+
+
 def test_a_batch_submits_as_it_goes(fake):
     launch, stream = kernels.load(), pl.Stream()
     with fake.hold(stream), stream.batch():
