@@ -29,7 +29,7 @@ uint64_t pl_launch_shape(const pl_launch *launch);
 pl_status pl_chains_launch(pl_chains *chains, pl_stream *stream, const pl_launch *launches,
                            const uint64_t *shapes, size_t count);
 static inline pl_status pl_launch_plainly(pl_stream *stream, const pl_launch *launch) {
-  if (!stream->device->is_host) pl_may_block();
+  if (PL_LIKELY(!stream->device->is_host)) pl_may_block();
   pl_status status = stream->device->backend->launch(stream->device, stream->handle, launch);
   return PL_UNLIKELY(status) ? pl_blame("%s", launch->kernel->name) : PL_OK;
 }

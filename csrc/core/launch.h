@@ -37,7 +37,7 @@ typedef struct {
 pl_status pl_config_prepare(pl_kernel *kernel, const pl_config *config);
 
 static inline bool pl_config_is_empty(const pl_config *config) {
-  return !config->grid[0] || !config->grid[1] || !config->grid[2];
+  return PL_UNLIKELY(!config->grid[0]) || PL_UNLIKELY(!config->grid[1]) || PL_UNLIKELY(!config->grid[2]);
 }
 
 #endif

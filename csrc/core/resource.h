@@ -40,7 +40,8 @@ pl_status pl_resource_adopt(pl_stream *home, void *owner, pl_resource **resource
 pl_status pl_pinned_allocate(pl_device *device, size_t size, void **memory, pl_resource **resource);
 
 static inline pl_use *pl_resource_find_use(pl_resource *resource, const pl_stream *stream) {
-  pl_use *use = &resource->home;
+  if (PL_LIKELY(pl_load(resource->home.stream) == stream)) return &resource->home;
+  pl_use *use = pl_load(resource->home.next);
   while (use && pl_load(use->stream) != stream) use = pl_load(use->next);
   return use;
 }

@@ -8,14 +8,15 @@
 // What a piece of work is about to become.
 typedef enum { QUEUED, HELD_BACK, CAPTURED } fate;
 
-// Notes the work's number on each resource, or gives the first that this stream has not met.
-static inline pl_resource *note_uses(pl_stream *stream, const pl_uses *uses, uint64_t number) {
-  for (uint32_t i = 0; i < uses->resource_count; i++) {
-    pl_use *use = pl_resource_find_use(uses->resources[i], stream);
-    if (PL_UNLIKELY(!use)) return uses->resources[i];
+// Notes the work's number on each resource. False if there is one that this stream has not met.
+static inline bool note_uses(pl_stream *stream, const pl_uses *uses, uint64_t number) {
+  pl_resource *const *resources = uses->resources;
+  for (size_t i = uses->resource_count; i--;) {
+    pl_use *use = pl_resource_find_use(resources[i], stream);
+    if (PL_UNLIKELY(!use)) return false;
     pl_store(use->number, number);
   }
-  return NULL;
+  return true;
 }
 
 static PL_COLD pl_status introduce_all(pl_stream *stream, const pl_uses *uses) {
@@ -27,14 +28,14 @@ static PL_COLD pl_status introduce_all(pl_stream *stream, const pl_uses *uses) {
 }
 
 static inline pl_status admit(pl_stream *stream, pl_uses *uses, fate fate, uint64_t number) {
-  if (uses->hold_count) PL_TRY(pl_holds_take(stream, uses, number));
+  if (PL_UNLIKELY(uses->hold_count)) PL_TRY(pl_holds_take(stream, uses, number));
   if (fate == HELD_BACK) return PL_OK;
   if (PL_UNLIKELY(stream->per_thread) && stream->fence_count) {
     PL_TRY(stream->device->backend->stream_wait_event(stream->device, stream->handle,
                                                       pl_fence_latest(stream)->event));
   }
-  return uses->producer_count ? pl_producers_await(stream, uses->producers, uses->producer_count, false)
-                              : PL_OK;
+  if (PL_LIKELY(!uses->producer_count)) return PL_OK;
+  return pl_producers_await(stream, uses->producers, uses->producer_count, false);
 }
 
 static pl_status admit_captured(pl_stream *stream, const pl_uses *uses) {
@@ -48,7 +49,7 @@ static PL_INLINE pl_status begin(pl_stream *stream, pl_uses *uses, const pl_laun
                                  const char *uncapturable, fate *fate) {
   PL_TRY(pl_device_check(stream->device));
   PL_TRY(pl_flush_entangled(stream));
-  for (uint32_t i = 0; i < uses->producer_count; i++) {
+  for (uint32_t i = 0; PL_UNLIKELY(i < uses->producer_count); i++) {
     if (pl_load(uses->producers[i].stream->batches)) PL_TRY(pl_flush(uses->producers[i].stream, NULL));
   }
   bool may_hold_back = launch && uses->in_batch;
@@ -58,10 +59,10 @@ static PL_INLINE pl_status begin(pl_stream *stream, pl_uses *uses, const pl_laun
     pl_status status = pl_capture_query(stream, &capture);
     if (PL_LIKELY(!status && !capture)) {
       *fate = may_hold_back && pl_batch_wants(stream, launch, uses) ? HELD_BACK : QUEUED;
-      if (*fate == QUEUED && pl_batch_holds_back(stream)) status = pl_flush_locked(stream);
+      if (*fate == QUEUED && PL_UNLIKELY(pl_batch_holds_back(stream))) status = pl_flush_locked(stream);
       if (PL_LIKELY(!status)) {
         uint64_t number = pl_stream_take_number(stream);
-        if (PL_UNLIKELY(note_uses(stream, uses, number))) {
+        if (PL_UNLIKELY(!note_uses(stream, uses, number))) {
           pl_unlock(&stream->lock);
           PL_TRY(introduce_all(stream, uses));
           may_hold_back = *fate == HELD_BACK;  // the number just spent would hide an idle stream
@@ -86,12 +87,12 @@ static PL_INLINE pl_status begin(pl_stream *stream, pl_uses *uses, const pl_laun
 
 static inline pl_status finish(pl_stream *stream, const pl_uses *uses, fate fate, pl_status status) {
   if (PL_LIKELY(!status) && fate != HELD_BACK) {
-    if (uses->producer_count) {
+    if (PL_UNLIKELY(uses->producer_count)) {
       status = pl_producers_hold_back(stream, uses->producers, uses->producer_count, fate == CAPTURED);
     }
     if (fate == QUEUED) {
       if (PL_UNLIKELY(stream->per_thread) && !status) status = pl_fence_record(stream);
-      if (stream->held_last) pl_holds_tend(stream);
+      if (PL_UNLIKELY(stream->held_last)) pl_holds_tend(stream);
     }
   }
   pl_unlock(&stream->lock);

@@ -6,8 +6,12 @@
 #include <time.h>
 #include <unistd.h>
 
-_Thread_local pl_thread pl_this_thread;
 pl_embedder pl_interpreter;
+
+pl_thread *pl_this_thread(void) {
+  static _Thread_local pl_thread thread;
+  return &thread;
+}
 
 void pl_lock_slowly(pl_mutex *mutex) {
   static const struct timespec look_again = {.tv_nsec = 1000000};

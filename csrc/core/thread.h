@@ -14,7 +14,8 @@ typedef struct {
   void *detached;  // what `detach` gave, once the GIL is given up
   void *blocks;    // the layer above's; here because each thread-local variable costs a launch a call
 } pl_thread;
-extern _Thread_local pl_thread pl_this_thread;
+// Declared const, as the C library's errno is, so that a function finds its thread only once.
+__attribute__((const)) PL_DETOUR pl_thread *pl_this_thread(void);
 
 // Set once by the layer above.
 typedef struct {
@@ -24,12 +25,13 @@ typedef struct {
 extern pl_embedder pl_interpreter;
 
 static inline void pl_may_block(void) {
-  if (pl_this_thread.inside && !pl_this_thread.detached) pl_this_thread.detached = pl_interpreter.detach();
+  pl_thread *thread = pl_this_thread();
+  if (PL_LIKELY(thread->inside && !thread->detached)) thread->detached = pl_interpreter.detach();
 }
 
 // Call with no lock held.
 static inline pl_status pl_check_signals(void) {
-  return pl_this_thread.inside && pl_interpreter.interrupted() ? PL_INTERRUPTED : PL_OK;
+  return pl_this_thread()->inside && pl_interpreter.interrupted() ? PL_INTERRUPTED : PL_OK;
 }
 
 // How long a wait may last before it looks at signals again.

@@ -157,7 +157,7 @@ bool pl_cuda_enter_quietly(pl_device *device, pl_cuda_scope *scope) {
 
 pl_status pl_cuda_leave(const pl_cuda_scope *scope, pl_status status) {
   CUstreamCaptureMode mode = scope->mode;
-  if (scope->relaxed) cu.ThreadExchangeStreamCaptureMode(&mode);
+  if (PL_UNLIKELY(scope->relaxed)) cu.ThreadExchangeStreamCaptureMode(&mode);
   if (PL_UNLIKELY(scope->switched)) cu.CtxSetCurrent(scope->context);
   return status;
 }

@@ -18,9 +18,9 @@ static inline bool py_is_given(PyObject *value) { return value && value != Py_No
 
 // The quick way to the value of a small int, and false for anything else.
 static inline bool py_small_int(PyObject *value, int64_t *result) {
-  if (!PyLong_CheckExact(value)) return false;
+  if (PL_UNLIKELY(!PyLong_CheckExact(value))) return false;
 #if PY_VERSION_HEX >= 0x030C0000
-  if (!PyUnstable_Long_IsCompact((PyLongObject *)value)) return false;
+  if (PL_UNLIKELY(!PyUnstable_Long_IsCompact((PyLongObject *)value))) return false;
   *result = PyUnstable_Long_CompactValue((PyLongObject *)value);
 #else
   if (Py_SIZE(value) < -1 || Py_SIZE(value) > 1) return false;

@@ -6,6 +6,7 @@
 #include "python/stream.h"
 
 int py_call_begin(py_call *call, pl_device *device, PyObject *stream) {
+  bool in_block = py_context_device();  // first, so that the thread is found once for all that follows
   call->library = NULL;
   call->on_library_stream = true;
   py_stream *object = (py_stream *)(py_is_given(stream) ? py_stream_from(stream, device)
@@ -22,7 +23,7 @@ int py_call_begin(py_call *call, pl_device *device, PyObject *stream) {
       .resources = call->inline_resources,
       .holds = call->inline_holds,
       .producers = call->inline_producers,
-      .in_batch = pl_load(call->stream->batches) && py_context_has_batch(call->stream),
+      .in_batch = in_block && pl_load(call->stream->batches) && py_context_has_batch(call->stream),
   };
   call->pins = call->inline_pins;
   call->pin_count = 0;
@@ -33,15 +34,14 @@ int py_call_begin(py_call *call, pl_device *device, PyObject *stream) {
 
 void py_call_end(py_call *call) {
   pl_uses *uses = &call->uses;
-  for (uint32_t i = call->pin_count; i--;) {
-    py_pin pin = call->pins[i];
-    if (PL_LIKELY(!pin.undo)) {
-      py_buffer_unpin(pin.context);
+  for (const py_pin *first = call->pins, *pin = first + call->pin_count; pin > first;) {
+    if (PL_LIKELY(!(--pin)->undo)) {
+      py_buffer_unpin(pin->context);
     } else {
-      pin.undo(pin.context);
+      pin->undo(pin->context);
     }
   }
-  for (uint32_t i = 0; i < uses->producer_count; i++)
+  for (uint32_t i = 0; PL_UNLIKELY(i < uses->producer_count); i++)
     PY_CORE_VOID(pl_stream_release(uses->producers[i].stream));
   for (uint32_t i = 0; i < uses->hold_count; i++) Py_XDECREF((PyObject *)uses->holds[i].owner);
   if (PL_UNLIKELY(call->pins != call->inline_pins)) PyMem_Free(call->pins);

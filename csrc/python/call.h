@@ -75,6 +75,12 @@ static inline int py_call_reserve(py_call *call) {
              : py_call_grow(call);
 }
 
+// For how many more pins, each with a resource, there is room now.
+static inline uint32_t py_call_room(const py_call *call) {
+  uint32_t resources = call->uses.resource_count;
+  return call->capacity - (call->pin_count > resources ? call->pin_count : resources);
+}
+
 // The call uses `resource`, which the caller keeps alive until the end.
 int py_call_use(py_call *call, pl_resource *resource);
 // Runs `undo` at the end, with the GIL; or at once if this fails.

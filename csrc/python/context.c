@@ -16,7 +16,7 @@ typedef struct block {
 static _Thread_local bool batches_suspended;
 static _Atomic(pl_device *) default_device;
 
-static inline block *innermost(void) { return pl_this_thread.blocks; }
+static inline block *innermost(void) { return pl_this_thread()->blocks; }
 
 int py_context_push(PyObject *owner, pl_device *device, PyObject *stream, bool batch) {
   block *entered = PyMem_Malloc(sizeof *entered);
@@ -25,7 +25,7 @@ int py_context_push(PyObject *owner, pl_device *device, PyObject *stream, bool b
     return -1;
   }
   *entered = (block){innermost(), Py_NewRef(owner), stream, device, batch};
-  pl_this_thread.blocks = entered;
+  pl_this_thread()->blocks = entered;
   return 0;
 }
 
@@ -37,7 +37,7 @@ void py_context_pop(PyObject *owner) {
   if (inner) {
     inner->outer = left->outer;
   } else {
-    pl_this_thread.blocks = left->outer;
+    pl_this_thread()->blocks = left->outer;
   }
   PyMem_Free(left);
   Py_DECREF(owner);

@@ -123,7 +123,8 @@ PyObject *py_kernel_call(PyObject *kernel, PyObject *const *args, size_t count, 
 static PL_FLATTEN PyObject *call_launch(PyObject *object, PyObject *const *args, size_t count,
                                         PyObject *keywords) {
   py_launch *self = (py_launch *)object;
-  if (keywords) return run_with(self->kernel, self->options, args, PyVectorcall_NARGS(count), keywords);
+  if (PL_UNLIKELY(keywords))
+    return run_with(self->kernel, self->options, args, PyVectorcall_NARGS(count), keywords);
   return run(self->kernel, &self->options, args, PyVectorcall_NARGS(count));
 }
 

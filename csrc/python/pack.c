@@ -1,4 +1,4 @@
-// Converting arguments into a kernel's parameters. The common cases are decided in py_plan_pack.
+// Converting arguments into a kernel's parameters. The common cases are decided in pack_usual.
 #include "python/arguments.h"
 #include "python/buffer.h"
 #include "python/descriptor.h"
@@ -60,15 +60,14 @@ static PL_COLD int check_unusual(const py_step *step, const py_array *array) {
   return fault ? -1 : 0;
 }
 
-static inline bool plainly_suits(const py_step *step, pl_dtype dtype, bool contiguous, bool readonly) {
-  return (step->dtype == dtype ? dtype != PL_OTHER : step->dtype == PL_RAW || dtype == PL_RAW) &&
-         (contiguous || step->strided) && !(readonly && step->writable);
-}
+// For a py_array or a py_buffer.
+#define PLAINLY_SUITS(step, array)                          \
+  (PL_LIKELY((step)->plain_dtypes >> (array)->dtype & 1) && \
+   (PL_LIKELY((array)->contiguous) || (step)->strided) &&   \
+   !(PL_UNLIKELY((array)->readonly) && (step)->writable))
 
 static inline int pack_array(const py_step *step, const py_array *array, unsigned char *target) {
-  if (PL_UNLIKELY(!plainly_suits(step, array->dtype, array->contiguous, array->readonly)) &&
-      check_unusual(step, array) < 0)
-    return -1;
+  if (!PLAINLY_SUITS(step, array) && check_unusual(step, array) < 0) return -1;
   // An empty array's address means nothing.
   return pack_address(step, !array->nbytes && array->address & step->misalignment ? 0 : array->address,
                       target);
@@ -175,42 +174,77 @@ static PL_DETOUR int pack(const py_step *step, py_call *call, PyObject *value, u
   }
 }
 
-static inline int pack_argument(const py_plan *plan, const py_step *step, py_call *call,
-                                PyObject *const *args, unsigned char *params) {
-  unsigned char *target = params + step->offset;
-  if (PL_UNLIKELY(step->kind == PY_STEP_SPEC)) {
-    return py_tensor_map_spec_pack(call, step->spec, args, plan->arity, step->source, target, step->size);
-  }
-  PyObject *value = args[step->source];
+// A small int is too small to be above the range of four bytes or more.
+static inline bool pack_small_int(const py_step *step, PyObject *value, unsigned char *params, size_t size) {
+  _Static_assert(PyLong_SHIFT < 31, "a digit must fit");
   int64_t small;
-  if (step->kind == PY_STEP_INTEGER) {
-    if (PL_LIKELY(py_small_int(value, &small) &&
-                  (small < 0 ? small >= step->range.least : (uint64_t)small <= step->range.most))) {
-      store(target, (uint64_t)small, step->size);
-      return 0;
+  if (PL_UNLIKELY(!py_small_int(value, &small)) || PL_UNLIKELY(small < step->range.least)) return false;
+  memcpy(params + step->offset, &small, size);
+  return true;
+}
+
+// Packs our own buffers, small ints and floats from `step` on, and gives the first step that has anything
+// else. It makes no call, so all that it needs stays in registers.
+static inline const py_step *pack_usual(const py_step *step, py_call *call, PyObject *const *args,
+                                        unsigned char *params) {
+  const PyTypeObject *buffer_type = call->known ? NULL : py_buffer_type;
+  const pl_device *device = call->device;
+  py_pin *pin = call->pins + call->pin_count, *const no_room = pin + py_call_room(call);
+  pl_resource **resource = call->uses.resources + call->uses.resource_count;
+  for (;; step++) {
+    if (step->usual == PY_USUAL_BUFFER) {
+      py_buffer *buffer = (py_buffer *)args[step->source];
+      if (PL_UNLIKELY(Py_TYPE(buffer) != buffer_type) || PL_UNLIKELY(buffer->device != device) ||
+          PL_UNLIKELY(buffer->address & step->misalignment) || !PLAINLY_SUITS(step, buffer) ||
+          PL_UNLIKELY(pin == no_room) || PL_UNLIKELY(!py_pins_take(&buffer->pins))) {
+        break;
+      }
+      *pin++ = (py_pin){NULL, Py_NewRef(buffer)};
+      if (PL_LIKELY(buffer->resource)) *resource++ = buffer->resource;
+      memcpy(params + step->offset, &buffer->address, sizeof buffer->address);
+    } else if (PL_LIKELY(step->usual == PY_USUAL_INT32)) {
+      if (!pack_small_int(step, args[step->source], params, 4)) break;
+    } else if (step->usual == PY_USUAL_INT64) {
+      if (!pack_small_int(step, args[step->source], params, 8)) break;
+    } else if (step->usual == PY_USUAL_FLOAT && PyFloat_CheckExact(args[step->source])) {
+      memcpy(params + step->offset, &(float){(float)PyFloat_AS_DOUBLE(args[step->source])}, sizeof(float));
+    } else {
+      break;
     }
-  } else if (step->kind == PY_STEP_POINTER || step->kind == PY_STEP_WORD) {
-    if (call->known && call->known[step->source]) return pack_array(step, call->known[step->source], target);
-    py_buffer *buffer = (py_buffer *)value;
-    if (PL_LIKELY(Py_IS_TYPE(value, py_buffer_type) && buffer->device == call->device &&
-                  !(buffer->address & step->misalignment) &&
-                  plainly_suits(step, buffer->dtype, buffer->contiguous, buffer->readonly))) {
-      memcpy(target, &buffer->address, 8);
-      return py_call_use_buffer(call, buffer);
-    }
-    return pack_pointer(step, call, value, target);
-  } else if (step->dtype == PL_F32 && PyFloat_CheckExact(value)) {
-    memcpy(target, &(float){(float)PyFloat_AS_DOUBLE(value)}, 4);
-    return 0;
   }
-  return pack(step, call, value, params);
+  call->pin_count = (uint32_t)(pin - call->pins);
+  call->uses.resource_count = (uint32_t)(resource - call->uses.resources);
+  return step;
+}
+
+static inline int pack_other(const py_plan *plan, const py_step *step, py_call *call, PyObject *const *args,
+                             unsigned char *params) {
+  unsigned char *target = params + step->offset;
+  if (step->kind == PY_STEP_SPEC)
+    return py_tensor_map_spec_pack(call, step->spec, args, plan->arity, step->source, target, step->size);
+  if (step->usual != PY_USUAL_BUFFER) return pack(step, call, args[step->source], params);
+  if (call->known && call->known[step->source]) return pack_array(step, call->known[step->source], target);
+  return pack_pointer(step, call, args[step->source], target);
+}
+
+// From `step` on, whose argument is not the usual one.
+static PL_DETOUR PL_FLATTEN int pack_rest(const py_plan *plan, const py_step *step, py_call *call,
+                                          PyObject *const *args, unsigned char *params) {
+  const py_step *end = plan->steps + plan->count;
+  do {
+    if (PL_UNLIKELY(pack_other(plan, step, call, args, params) < 0)) {
+      return step->source < 0 ? py_blame("derived descriptor (%U)", step->label)
+                              : py_blame("argument %d (%U)", step->source, step->label);
+    }
+    step++;
+    // Other libraries' arrays come in runs.
+    if (step->usual != PY_USUAL_BUFFER || Py_IS_TYPE(args[step->source], py_buffer_type))
+      step = pack_usual(step, call, args, params);
+  } while (step < end);
+  return 0;
 }
 
 int py_plan_pack(const py_plan *plan, py_call *call, PyObject *const *args, unsigned char *params) {
-  for (const py_step *step = plan->steps, *end = step + plan->count; step < end; step++) {
-    if (PL_LIKELY(pack_argument(plan, step, call, args, params) == 0)) continue;
-    return step->source < 0 ? py_blame("derived descriptor (%U)", step->label)
-                            : py_blame("argument %d (%U)", step->source, step->label);
-  }
-  return 0;
+  const py_step *step = pack_usual(plan->steps, call, args, params);
+  return PL_LIKELY(step == plan->steps + plan->count) ? 0 : pack_rest(plan, step, call, args, params);
 }

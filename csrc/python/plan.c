@@ -41,6 +41,18 @@ static bool has_right_size(const py_step *step) {
          step->size == 8;
 }
 
+static py_usual usual_argument(const py_step *step) {
+  if (step->kind == PY_STEP_POINTER || step->kind == PY_STEP_WORD) return PY_USUAL_BUFFER;
+  if (step->kind == PY_STEP_INTEGER && step->size >= 4)
+    return step->size == 4 ? PY_USUAL_INT32 : PY_USUAL_INT64;
+  return step->kind == PY_STEP_FLOAT && step->dtype == PL_F32 ? PY_USUAL_FLOAT : PY_USUAL_NONE;
+}
+
+static uint32_t plain_dtypes(pl_dtype dtype) {
+  _Static_assert(PL_DTYPE_COUNT <= 32, "each needs a bit");
+  return dtype == PL_RAW ? UINT32_MAX : 1u << PL_RAW | (dtype == PL_OTHER ? 0 : 1u << dtype);
+}
+
 static py_step *create_steps(const py_plan *plan, PyObject *tuple, Py_ssize_t sources, bool strided,
                              int depth);
 
@@ -73,6 +85,8 @@ static int read_step(const py_plan *plan, PyObject *item, Py_ssize_t sources, bo
   if (step->dtype == PL_BOOL) step->range = (py_range){0, 1};
   if (step->kind == PY_STEP_POINTER && PyArray_DescrCheck(step->descr))
     step->dtype = py_dtype_code((PyArray_Descr *)step->descr);
+  step->usual = usual_argument(step);
+  step->plain_dtypes = plain_dtypes(step->dtype);
   step->misalignment = (uint32_t)alignment - 1;
   step->writable = writable;
   step->strided = strided;

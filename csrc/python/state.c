@@ -5,13 +5,13 @@
 
 #include "python/extension.h"
 
-void py_enter_core(void) { pl_this_thread.inside = true; }
+void py_enter_core(void) { pl_this_thread()->inside = true; }
 
 pl_status py_leave_core(pl_status status) {
-  PyThreadState *detached = pl_this_thread.detached;
-  pl_this_thread.inside = false;
+  PyThreadState *detached = pl_this_thread()->detached;
+  pl_this_thread()->inside = false;
   if (detached) {
-    pl_this_thread.detached = NULL;
+    pl_this_thread()->detached = NULL;
     PyEval_RestoreThread(detached);
   }
   return status;

@@ -53,7 +53,7 @@ static PL_COLD int find_source(void) {
 
 int py_torch_current_stream(pl_device *device, uintptr_t *handle, const void **asked) {
   *handle = 0;
-  if (device->is_host || pl_load(device->lost)) return 0;
+  if (PL_UNLIKELY(device->is_host) || PL_UNLIKELY(pl_load(device->lost))) return 0;
   if (!pl_load(source)) {
     if (!has_initialised_cuda()) return 0;
     if (find_source() < 0) return -1;
