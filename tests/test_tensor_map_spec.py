@@ -6,25 +6,11 @@ import types
 
 import numpy as np
 import pytest
-from tma_support import one_thread, received
+from tma_support import METADATA, one_thread, received
 
 import pylaunch as pl
 from pylaunch import Arg, TensorMapSpec
 
-METADATA = {
-    "tensorDataType": 6,
-    "tensorRank": 3,
-    "globalAddressArgIdx": 0,
-    "globalDimsArgIdx": [2, 1, -1],
-    "globalStridesArgIdx": [-2, 3, -1],
-    "boxDims": [32, 8, 1],
-    "elementStrides": [1, 1, 1],
-    "interleave": 0,
-    "swizzle": 0,
-    "l2Promotion": 2,
-    "oobFill": 0,
-    "TMADescArgIdx": 5,
-}
 MATRIX = {"dtype": "float16", "address": Arg(0), "shape": (Arg(1), Arg(2)), "strides": (Arg(3), 1)}
 
 

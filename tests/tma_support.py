@@ -17,6 +17,22 @@ SWIZZLES = (None, 32, 64, 128, "128_atom_32", "128_atom_32_flip_8", "128_atom_64
 PROMOTIONS = (None, 64, 128, 256)
 FILLS = ("zero", "nan")
 
+# A float16 matrix from the arguments (address, rows, columns, row stride), for the kernel `echo_derived`.
+METADATA = {
+    "tensorDataType": 6,
+    "tensorRank": 3,
+    "globalAddressArgIdx": 0,
+    "globalDimsArgIdx": [2, 1, -1],
+    "globalStridesArgIdx": [-2, 3, -1],
+    "boxDims": [32, 8, 1],
+    "elementStrides": [1, 1, 1],
+    "interleave": 0,
+    "swizzle": 0,
+    "l2Promotion": 2,
+    "oobFill": 0,
+    "TMADescArgIdx": 5,
+}
+
 SOURCE = r"""
 #include <pylaunch/tma.cuh>
 using pylaunch::TensorMap;

@@ -6,24 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from tma_support import METADATA
 
 import pylaunch as pl
 from fake.driver import decode_tensor_map
-
-METADATA = {
-    "tensorDataType": 6,
-    "tensorRank": 3,
-    "globalAddressArgIdx": 0,
-    "globalDimsArgIdx": [2, 1, -1],
-    "globalStridesArgIdx": [-2, 3, -1],
-    "boxDims": [32, 8, 1],
-    "elementStrides": [1, 1, 1],
-    "interleave": 0,
-    "swizzle": 0,
-    "l2Promotion": 2,
-    "oobFill": 0,
-    "TMADescArgIdx": 4,
-}
 
 
 class Pair(ctypes.Structure):
@@ -134,7 +120,7 @@ def test_a_spec_in_place_and_one_derived(fake):
 @pytest.mark.parametrize("signature", [None, "*f16, i32, i32, i32", "*f16, i32, i32, i32, *tensormap"])
 def test_specs_from_metadata_with_folded_arguments(fake, signature):
     module = pl.Module(ptx(".u64 {}", ".u32 {}", ".u32 {}", ".u32 {}", ".u64 {}"))
-    spec = pl.TensorMapSpec.from_metadata(METADATA, folded_args=(1,))
+    spec = pl.TensorMapSpec.from_metadata({**METADATA, "TMADescArgIdx": 4}, folded_args=(1,))
     x = pl.empty((100, 128), "float16")
     *plain, address = launched(fake, module.kernel("k", signature, tensor_maps=[spec]), x, 1, 100, 64, 128)
     assert b"".join(plain) == struct.pack("Qiii", x.ptr, 100, 64, 128)
@@ -155,7 +141,7 @@ def test_tensor_maps_that_do_not_fit_are_refused():
         ({-1: plain}, ValueError, "parameter -1"),
         ([plain], ValueError, "index: spec"),
         ([spec(), spec()], ValueError, "two specs"),
-        ([spec((1,)), spec(TMADescArgIdx=5)], ValueError, "disagree"),
+        ([spec((1,)), spec(TMADescArgIdx=4)], ValueError, "disagree"),
         ([spec(globalAddressArgIdx=5)], ValueError, "argument 5, and a call passes only 5"),
         ([spec((9,))], ValueError, "argument 9"),
         ({0: (8, 8)}, TypeError, "not tuple"),
