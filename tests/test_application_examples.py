@@ -4,9 +4,8 @@ from support import ROOT, run_python
 
 
 def test_the_heat_solver_matches_numpy(pl_device):
-    name = "host" if pl_device.kind == "host" else f"cuda:{pl_device.index}"
     options = ["--size=40", "--steps=300", "--rounds=1"]
-    done = run_python(ROOT / "examples" / "heat_solver.py", *options, env={"PYLAUNCH_DEVICE": name})
+    done = run_python(ROOT / "examples" / "heat_solver.py", *options, env={"PYLAUNCH_DEVICE": str(pl_device)})
     assert "all results match" in done.stdout
     assert "in a batch" in done.stdout
 

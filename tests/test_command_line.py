@@ -7,8 +7,7 @@ from support import run_python, run_script
 
 
 def test_demo_checks_its_answers(pl_device):
-    name = "host" if pl_device.kind == "host" else f"cuda:{pl_device.index}"
-    output = run_python("-m", "pylaunch", "demo", "--device", name).stdout
+    output = run_python("-m", "pylaunch", "demo", "--device", pl_device).stdout
     assert pl_device.name in output
     assert "axpy: all 1000 values are right" in output
     assert "a wrong argument is refused: axpy: argument 1" in output

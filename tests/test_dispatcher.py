@@ -486,7 +486,6 @@ def test_cycles_are_collected(pl_device):
 
 def test_the_example_compiler(pl_device):
     path = ROOT / "examples" / "tiny_compiler.py"
-    where = "host" if pl_device.kind == "host" else f"cuda:{pl_device.index}"
-    output = run_python(path, env={"PYLAUNCH_DEVICE": where}).stdout
+    output = run_python(path, env={"PYLAUNCH_DEVICE": str(pl_device)}).stdout
     assert output.count("compiling scale") == 3
     assert "all results are right" in output

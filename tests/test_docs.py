@@ -31,13 +31,12 @@ def program(text, on_gpu):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=page_name)
 def test_examples_run(page, pl_device, tmp_path):
-    on_gpu = pl_device.kind != "host"
-    source = program(page.read_text(), on_gpu)
+    source = program(page.read_text(), on_gpu=pl_device.kind != "host")
     if not source:
         pytest.skip("every block needs something that is missing here")
     script = tmp_path / f"{page.stem}_page.py"
     script.write_text(source)
-    run_python(script, cwd=tmp_path, env={"PYLAUNCH_DEVICE": f"cuda:{pl_device.index}" if on_gpu else "host"})
+    run_python(script, cwd=tmp_path, env={"PYLAUNCH_DEVICE": str(pl_device)})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=page_name)
