@@ -27,7 +27,6 @@ class Symbol(NamedTuple):
     """Otherwise it is a variable."""
     is_entry: bool
     """Whether a cubin marks it as a kernel."""
-    size: int
 
 
 class _Section(NamedTuple):
@@ -70,20 +69,17 @@ class Elf:
             if any(section.name >= strings.size for section in self._sections):
                 raise ValueError("it is damaged: a section's name lies outside the string table")
 
-    def symbols(self, *, private: bool = False) -> list[Symbol]:
-        """Return the functions and variables that a cubin defines, or that a shared library exports.
-
-        With `private`, return all that a library defines, unless it was stripped.
-        """
-        wanted = _SYMTAB if private or self.machine == MACHINE_CUDA else _DYNSYM
+    def symbols(self) -> list[Symbol]:
+        """Return the functions and variables that a cubin defines, or that a shared library exports."""
+        wanted = _SYMTAB if self.machine == MACHINE_CUDA else _DYNSYM
         table = next((section for section in self._sections if section.type == wanted), None)
         if table is None:
             return []
         strings = self._strings(table.link)
         rows = self._table(_SYMBOL, table.offset, table.size // _SYMBOL.size, table.entry_size, "symbols")
         return [
-            Symbol(self._name(strings, name), info & 15 == _FUNCTION, bool(other & _CUDA_ENTRY), size)
-            for name, info, other, section, _, size in rows
+            Symbol(self._name(strings, name), info & 15 == _FUNCTION, bool(other & _CUDA_ENTRY))
+            for name, info, other, section, _, _ in rows
             if section and info & 15 in (_OBJECT, _FUNCTION, _CUDA_OBJECT)
         ]
 
