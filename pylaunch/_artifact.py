@@ -8,6 +8,9 @@ from typing import NamedTuple
 INCLUDE_DIR = os.path.join(os.path.dirname(os.path.abspath(__file__)), "include")
 """The headers that kernels find without flags."""
 
+HOST_KERNEL_PREFIX = "pl_kernel_"
+"""What a compiled host kernel's record is exported under, as in <pylaunch/host/abi.h>."""
+
 IMPLICIT_NAME = r"u?int(?:\d+|ptr)_t|INFINITY|NAN|M_[A-Z0-9_]+|(?:FLT|DBL|U?INT)_(?:MIN|MAX|EPSILON)"
 IMPLICIT_HEADERS = tuple(f"--pre-include={name}.h" for name in ("stdint", "limits", "float", "math"))
 """What source written for nvcc uses with no #include. It is added only after such a name was found missing,

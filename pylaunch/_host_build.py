@@ -13,7 +13,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pylaunch import _host_compiler, _probe
-from pylaunch._artifact import IMPLICIT_HEADERS, IMPLICIT_NAME, INCLUDE_DIR, Artifact, CompiledKernel, Request
+from pylaunch._artifact import (
+    HOST_KERNEL_PREFIX,
+    IMPLICIT_HEADERS,
+    IMPLICIT_NAME,
+    INCLUDE_DIR,
+    Artifact,
+    CompiledKernel,
+    Request,
+)
 from pylaunch._diagnostics import compile_error
 from pylaunch._errors import CompileError, UnsupportedError
 from pylaunch._host_object import HostObject, Symbol
@@ -23,7 +31,6 @@ from pylaunch._mangling import name_kernels, name_variables
 from pylaunch._scanner import Declaration, scan_kernels, tokenize
 
 _OWN_HEADERS = (f"{HOST_HEADERS}/", f"{INCLUDE_DIR}/{_probe.HEADER}")
-_KERNEL_PREFIX = "pl_kernel_"
 _MAX_THREADS = 1024
 _MAX_STATIC_SHARED = 48 << 10
 
@@ -78,7 +85,9 @@ class _Build:
         indices = {target.name: index for index, target in enumerate(targets) if target.is_function}
         for index in indices.values():
             self._check_kernel(compiled, targets[index], compiled.symbols[f"pl_host_record_{index}"], source)
-        records = {f"pl_host_record_{index}": _KERNEL_PREFIX + symbol for symbol, index in indices.items()}
+        records = {
+            f"pl_host_record_{index}": HOST_KERNEL_PREFIX + symbol for symbol, index in indices.items()
+        }
         variables = [symbol for symbol in compiled.variables() if not symbol.startswith(_NOT_EXPORTED)]
         image = self._link(compiled.renamed(records), [*records.values(), *variables])
 

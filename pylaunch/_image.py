@@ -7,12 +7,12 @@ import struct
 from typing import Literal, NamedTuple
 
 from pylaunch import _elf
+from pylaunch._artifact import HOST_KERNEL_PREFIX
 from pylaunch._errors import CompileError
 from pylaunch._ptx import Ptx, parse_ptx
 
 MAX_BYTES = 1 << 31
 
-_HOST_KERNEL_PREFIX = "pl_kernel_"  # as in <pylaunch/host/abi.h>
 _HOST_MACHINES = {"x86_64": 62, "aarch64": 183, "ppc64le": 21}
 _FATBIN_MAGIC = b"\x50\xed\x55\xba"
 _FATBIN_HEADER = struct.Struct("<4xHHQ")
@@ -77,7 +77,7 @@ def _inspect_elf(data: bytes) -> Image:
     if elf.machine != _HOST_MACHINES.get(machine := os.uname().machine, elf.machine):
         raise ValueError(f"it is a shared library for another processor than this {machine}")
     compiled = [
-        name.removeprefix(_HOST_KERNEL_PREFIX) for name in variables if name.startswith(_HOST_KERNEL_PREFIX)
+        name.removeprefix(HOST_KERNEL_PREFIX) for name in variables if name.startswith(HOST_KERNEL_PREFIX)
     ]
     native = [
         symbol.name for symbol in symbols if symbol.is_function and symbol.name not in ("_init", "_fini")
