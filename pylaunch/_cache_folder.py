@@ -11,7 +11,7 @@ import warnings
 DEFAULT_MAX_BYTES = 1 << 29
 MAX_FILES = 8192
 
-_SUFFIXES = (".plcache", ".pch", ".gch", ".pltemp")
+_SUFFIXES = (".plcache", ".pltemp")
 _ABANDONED_SECONDS = 3600
 
 

@@ -221,9 +221,11 @@ def test_the_entries_used_longest_ago_are_evicted(folder, builds, monkeypatch):
 
 def test_the_command_shows_and_clears_only_the_cache(folder):
     cubin(1), cubin(2)
-    (folder / "notes.txt").touch()
+    others = ["common.h.gch", "common.pch", "notes.txt"]
+    for name in others:
+        (folder / name).touch()
     shown = run_python("-m", "pylaunch", "cache").stdout
     assert str(folder) in shown
     assert "2 files" in shown
     run_python("-m", "pylaunch", "cache", "clear")
-    assert [path.name for path in folder.iterdir()] == ["notes.txt"]
+    assert sorted(path.name for path in folder.iterdir()) == others
