@@ -63,7 +63,7 @@ _FOR_CLANG = (
     "-Wno-return-type-c-linkage",
 )
 
-_SHORT_NAMES = {"U": "undefine-macro", "include": "pre-include", "w": "disable-warnings"}
+_SHORT_NAMES = {"U": "undefine-macro", "w": "disable-warnings"}
 # These tune or describe a GPU's code, or only allow it to be less accurate.
 _IGNORED = """
     use_fast_math ftz prec-sqrt prec-div extra-device-vectorization restrict device-debug G dopt Ofc
@@ -105,7 +105,7 @@ def make_flags(request: Request, is_clang: bool) -> Flags:
         elif name == "undefine-macro" and value:
             preprocessing.append(f"-U{value}")
         elif name == "pre-include" and value:
-            preprocessing += ["-include", os.path.abspath(value) if os.path.exists(value) else value]
+            preprocessing += ["-include", value]
         elif name == "disable-warnings":
             compiling.append("-w")
         elif name not in _IGNORED.split():

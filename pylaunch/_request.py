@@ -11,9 +11,10 @@ MAX_SOURCE_LENGTH = 1 << 28
 
 _DEFINE_OPTIONS = ("-D", "--define-macro")
 _INCLUDE_OPTIONS = ("-I", "--include-path")
+_PRE_INCLUDE_OPTIONS = ("-include", "--pre-include")
 _STANDARD_OPTIONS = ("-std", "--std")
 _OLD_STANDARDS = {"c++03": "c++14", "c++11": "c++14"}  # <pylaunch/probe.h> needs variable templates
-_OPTIONS_THAT_SEE_MACROS = ("-U", "--undefine-macro", "-include", "--pre-include")
+_OPTIONS_THAT_SEE_MACROS = ("-U", "--undefine-macro", *_PRE_INCLUDE_OPTIONS)
 _SETTINGS_OF_HEADERS = ("_", "NDEBUG", "CUDA_")
 
 
@@ -82,8 +83,14 @@ def _sort_options(options: list[str]) -> tuple[list[str], list[str], list[str]]:
     flags: list[str] = []
     macros: list[str] = []
     folders: list[str] = []
+    headers: list[str] = []
     standards: list[str] = []
-    by_prefixes = {_DEFINE_OPTIONS: macros, _INCLUDE_OPTIONS: folders, _STANDARD_OPTIONS: standards}
+    by_prefixes = {
+        _DEFINE_OPTIONS: macros,
+        _INCLUDE_OPTIONS: folders,
+        _PRE_INCLUDE_OPTIONS: headers,
+        _STANDARD_OPTIONS: standards,
+    }
     remaining = iter(options)
     for option in remaining:
         if option.startswith(("-arch", "--gpu-architecture")):
@@ -97,6 +104,8 @@ def _sort_options(options: list[str]) -> tuple[list[str], list[str], list[str]]:
                 break
         else:
             flags.append(option)
+    # A header in the working directory goes by its whole path, since the cache's key has no such directory.
+    flags += (f"--pre-include={_absolute(name) if os.path.isfile(name) else name}" for name in headers)
     flags += (f"-std={_OLD_STANDARDS.get(standard, standard)}" for standard in standards[-1:])
     return flags, macros, folders
 

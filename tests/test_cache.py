@@ -109,6 +109,16 @@ def test_a_new_header_that_would_be_found_misses(tmp_path, builds):
     assert len(builds) == 3
 
 
+@pytest.mark.parametrize("options", [["--pre-include=value.h"], ["-include", "value.h"]])
+@pytest.mark.parametrize("target", [{"device": "host"}, {"arch": "sm_90"}], ids=["host", "nvrtc"])
+def test_a_pre_included_header_is_that_of_the_working_directory(tmp_path, monkeypatch, target, options):
+    for folder, name in (("a", "first"), ("b", "second"), ("b", "edited")):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        monkeypatch.chdir(tmp_path / folder)
+        (tmp_path / folder / "value.h").write_text(f"#define NAME {name}\n")
+        assert pl.compile("__global__ void NAME() {}", options=options, **target).kernel_names == (name,)
+
+
 def test_a_header_edited_during_the_compilation_is_not_recorded(tmp_path, folder, monkeypatch):
     header, build = tmp_path / "a.h", _compile._build
     header.touch()
