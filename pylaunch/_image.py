@@ -110,8 +110,8 @@ def _inspect_fatbin(data: bytes) -> Image:
 
 
 def _inspect_text(data: bytes) -> Image:
-    # The JIT refuses other characters even in comments.
-    text = data.removeprefix(b"\xef\xbb\xbf").rstrip(b"\0").replace(b"\r\n", b"\n").translate(_ONLY_ASCII)
+    text = data.removeprefix(b"\xef\xbb\xbf").rstrip(b"\0").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    text = text.translate(_ONLY_ASCII)  # the JIT refuses other characters even in comments
     ptx = parse_ptx(text.decode())
     if ptx is None:
         if not data:

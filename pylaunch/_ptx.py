@@ -11,7 +11,7 @@ from pylaunch._types import ParamType
 MAX_PARAMETER_TEXT = 1 << 22
 """Characters in one kernel's list of parameters."""
 
-_IGNORED = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"?', re.DOTALL)
+_IGNORED = re.compile(r'//[^\r\n]*|/\*.*?(?:\*/|\Z)|"[^"\r\n]*"?', re.DOTALL)
 _VERSION = re.compile(r"\s*\.version\s+(\d{1,4})\.(\d{1,4})\b")
 _ENTRY = re.compile(r"\.entry\s+([\w$%]+)\s*(?:\(([^(){}]*)\))?")
 _VARIABLE = re.compile(

@@ -10,6 +10,7 @@ from tma_support import METADATA
 
 import pylaunch as pl
 from fake.driver import decode_tensor_map
+from pylaunch._ptx import is_ptx
 
 
 class Pair(ctypes.Structure):
@@ -37,6 +38,14 @@ def test_ptx_integers_take_both_ranges(fake):
             launched(fake, kernel, *arguments)
     with pytest.raises(TypeError):
         launched(fake, kernel, 0, 0, 1.0)
+
+
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_a_comment_in_ptx_ends_at_any_line_end(fake, end):
+    for text in ("// first\n" + ptx(".f32 {}"), ptx(".f32 {}").replace(".target", "// later\n.target")):
+        text = text.replace("\n", end)
+        assert is_ptx(text)
+        assert pl.Module(text).kernel("k").params == (("f32", 0, 4),)
 
 
 def test_ptx_words_take_what_pointers_take(fake):
