@@ -15,9 +15,9 @@ from typing import IO, NamedTuple
 
 from pylaunch import _probe
 from pylaunch._artifact import IMPLICIT_HEADERS, IMPLICIT_NAME, INCLUDE_DIR, Artifact, CompiledKernel, Request
-from pylaunch._bom_overlay import marked_files, overlay
 from pylaunch._diagnostics import compile_error
 from pylaunch._errors import CompileError
+from pylaunch._header_overlay import misread_files, overlay
 from pylaunch._image import inspect_image
 from pylaunch._mangling import demangle, name_kernels, name_variables
 from pylaunch._nvrtc import Nvrtc, Output, install_advice
@@ -124,14 +124,14 @@ def _compile(request: Request, nvrtc: Nvrtc, required: list[str], optional: list
 
 def _run(request: Request, nvrtc: Nvrtc, expressions: list[str]) -> tuple[Output, tuple[str, ...] | None]:
     """Return NVRTC's output and the headers that it read."""
-    marked: set[str] = set()
+    misread: set[str] = set()
     while True:
-        with overlay(marked) as root:
+        with overlay(misread) as root:
             output, seen = _run_under(root, request, nvrtc, expressions)
         headers = tuple(path.removeprefix(root) for path in seen)
-        if output.succeeded or (found := marked_files(headers)) <= marked:
+        if (found := misread_files(headers)) <= misread:
             break
-        marked |= found
+        misread |= found
     # A listing that works has at least the probe's header.
     is_known = headers and all(map(os.path.isabs, headers))
     return output._replace(log=output.log.replace(root, "")), headers if is_known else None
@@ -158,7 +158,7 @@ def _run_under(root: str, request: Request, nvrtc: Nvrtc, expressions: list[str]
             *(["--no-cache"] if nvrtc.version >= (12, 9) else []),
             *(f"--include-path={folder}" for folder in folders),
             *(f"--define-macro={define}" for define in request.defines),
-            *request.options,
+            *(option.replace("--pre-include=/", f"--pre-include={root}/") for option in request.options),
         ]
         output = nvrtc.compile(_probe.translation_unit(request), path, options, expressions)
         return output, [os.fsdecode(path) for path in dict.fromkeys(_FILE_ENTERED.findall(listing.read()))]

@@ -100,6 +100,16 @@ def test_headers_may_start_with_a_byte_order_mark(tmp_path):
     assert module._artifact.headers[-1] == f"{tmp_path}/sub/b.h"
 
 
+@pytest.mark.parametrize("start", ["", "\ufeff"], ids=["plain", "marked"])
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_a_comment_in_a_header_ends_at_any_line_end(tmp_path, start, end):
+    header = tmp_path / "k.h"
+    header.write_text(f"{start}// A kernel.{end}__global__ void \\{end}k() {{}}{end}")
+    included = pl.compile("#include <k.h>\n", include_dirs=[tmp_path], arch="sm_90")
+    pre_included = pl.compile("", options=[f"--pre-include={header}"], arch="sm_90")
+    assert included.kernel_names == pre_included.kernel_names == ("k",)
+
+
 def test_wrong_guesses_at_kernels_cost_no_types():
     module = pl.compile(
         """

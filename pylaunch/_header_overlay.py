@@ -1,0 +1,44 @@
+"""A view of the file system with headers as NVRTC needs them.
+
+It cannot read a byte order mark, and it lets a comment run on past a line that ends in a lone CR.
+"""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import os
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+
+def misread_files(paths: Iterable[str]) -> set[str]:
+    """Return those of the files that start with a byte order mark, or with a line that ends in a lone CR."""
+    misread = set()
+    for path in paths:
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            line = file.readline()
+            if line.startswith(codecs.BOM_UTF8) or b"\r" in line.rstrip(b"\r\n"):
+                misread.add(os.path.normpath(path))
+    return misread
+
+
+@contextlib.contextmanager
+def overlay(misread: Collection[str]) -> Iterator[str]:
+    """Yield a prefix under which every absolute path leads to the same contents, with these files mended."""
+    if not misread:
+        yield ""
+        return
+    folders = {str(folder) for path in misread for folder in Path(path).parents}
+    with tempfile.TemporaryDirectory(prefix="pylaunch-") as root:
+        for folder in sorted(folders):
+            os.makedirs(root + folder, exist_ok=True)
+            with contextlib.suppress(PermissionError):  # one may pass through a folder that one cannot list
+                for path in (os.path.join(folder, name) for name in os.listdir(folder)):
+                    if path not in folders and path not in misread:
+                        os.symlink(path, root + path)
+        for path in misread:
+            text = Path(path).read_bytes().removeprefix(codecs.BOM_UTF8)
+            Path(root + path).write_bytes(text.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
+        yield root
