@@ -25,7 +25,7 @@ from benchmarks import harness
 MIB = 1 << 20
 PHASES = 10
 ROWS, WIDTH = 4096, 4
-CHAIN = 128  # launches in a step
+CHAIN = 32  # launches in a step
 
 SOURCE = r"""
 extern "C" __global__ void mix(unsigned *state, unsigned value) { *state = *state * 31u + value; }
@@ -102,7 +102,7 @@ class Worker:
         while self.done.total() < count:
             with (
                 self.stream,
-                self.stream.batch() if self.random.random() < 0.9 else contextlib.nullcontext(),
+                self.stream.batch() if self.random.random() < 0.75 else contextlib.nullcontext(),
             ):
                 for _ in range(self.random.randrange(1, 20)):
                     self.step()
