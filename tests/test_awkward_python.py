@@ -6,6 +6,7 @@ import gc
 import pickle
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -305,16 +306,28 @@ def test_blocks_left_out_of_order_leave_nothing_current(pl_device):
     ],
     ids=["stream", "launch", "buffer"],
 )
-def test_a_cycle_through_a_stream_s_owner_is_harmless(pl_device, make):
+def test_a_cycle_through_a_stand_in_for_our_stream_is_collected(pl_device, make):
     owner = ByHandle(lambda: None, pl.Stream())
     owner.made, alive = make(owner), weakref.ref(owner)
     del owner
     gc.collect()
-    if owner := alive():  # native code holds it, where the collector cannot see
-        del owner.made, owner
-    pl_device.synchronize()
-    pl_device.pool.trim()
     assert alive() is None
+
+
+@pytest.mark.parametrize("block", ["stream", "batch", "capture"])
+def test_a_block_may_end_on_another_thread(pl_device, block):
+    def dependency():
+        stream = pl.Stream()
+        with stream if block == "stream" else getattr(stream, block)():
+            yield stream
+        stream.close()
+
+    before, generator = pl.current_stream(), dependency()
+    assert next(generator) == pl.current_stream()
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(list, generator).result() == []
+    assert pl.current_stream() == before
+    assert pl.zeros(1).numpy() == 0
 
 
 def test_cycles_give_their_memory_back(pl_device):

@@ -11,12 +11,39 @@ typedef struct block {
   PyObject *owner, *stream;
   pl_device *device;
   bool batch;
+  _Atomic bool ended;  // it stays in its thread's list until that thread takes it out
+  pl_list link;        // among the open blocks of all threads
 } block;
+
+static pl_mutex open_lock;
+static pl_list open_blocks = {&open_blocks, &open_blocks};
 
 static _Thread_local bool batches_suspended;
 static _Atomic(pl_device *) default_device;
 
-static inline block *innermost(void) { return pl_this_thread()->blocks; }
+static inline block *first_open(block *at) {
+  while (at && PL_UNLIKELY(pl_load(at->ended))) at = at->outer;
+  return at;
+}
+
+static inline block *innermost(void) { return first_open(pl_this_thread()->blocks); }
+
+// Releasing an owner can run any code, so the search starts afresh each time.
+static void remove_ended(void) {
+  for (;;) {
+    block *inner = NULL, *left = pl_this_thread()->blocks;
+    for (; left && !pl_load(left->ended); left = left->outer) inner = left;
+    if (!left) return;
+    if (inner) {
+      inner->outer = left->outer;
+    } else {
+      pl_this_thread()->blocks = left->outer;
+    }
+    PyObject *owner = left->owner;
+    PyMem_Free(left);
+    Py_DECREF(owner);
+  }
+}
 
 int py_context_push(PyObject *owner, pl_device *device, PyObject *stream, bool batch) {
   block *entered = PyMem_Malloc(sizeof *entered);
@@ -24,36 +51,52 @@ int py_context_push(PyObject *owner, pl_device *device, PyObject *stream, bool b
     PyErr_NoMemory();
     return -1;
   }
-  *entered = (block){innermost(), Py_NewRef(owner), stream, device, batch};
+  *entered = (block){pl_this_thread()->blocks, Py_NewRef(owner), stream, device, batch};
   pl_this_thread()->blocks = entered;
+  pl_lock(&open_lock);
+  pl_list_append(&open_blocks, &entered->link);
+  pl_unlock(&open_lock);
   return 0;
 }
 
-void py_context_pop(PyObject *owner) {
-  // Generators can leave their blocks out of order.
-  block *inner = NULL, *left = innermost();
-  for (; left && left->owner != owner; left = left->outer) inner = left;
-  if (!left) return;
-  if (inner) {
-    inner->outer = left->outer;
-  } else {
-    pl_this_thread()->blocks = left->outer;
+// The open block of `owner` on any thread, or NULL if there are several.
+static block *only_block_locked(const PyObject *owner) {
+  block *found = NULL;
+  PL_LIST_EACH(link, &open_blocks) {
+    if (PL_CONTAINER(link, block, link)->owner != owner) continue;
+    if (found) return NULL;
+    found = PL_CONTAINER(link, block, link);
   }
-  PyMem_Free(left);
-  Py_DECREF(owner);
+  return found;
 }
 
-pl_device *py_context_device(void) { return innermost() ? innermost()->device : NULL; }
+void py_context_pop(PyObject *owner) {
+  // Generators can leave their blocks out of order, and on other threads.
+  pl_lock(&open_lock);
+  block *left = innermost();
+  while (left && left->owner != owner) left = first_open(left->outer);
+  if (left || (left = only_block_locked(owner))) {
+    pl_list_remove(&left->link);
+    pl_store(left->ended, true);
+  }
+  pl_unlock(&open_lock);
+  remove_ended();
+}
+
+pl_device *py_context_device(void) {
+  const block *at = innermost();
+  return at ? at->device : NULL;
+}
 
 PyObject *py_context_stream(const pl_device *device) {
-  for (block *at = innermost(); at; at = at->outer) {
+  for (block *at = innermost(); at; at = first_open(at->outer)) {
     if (at->stream && at->device == device) return at->stream;
   }
   return NULL;
 }
 
 bool py_context_has_batch(const pl_stream *stream) {
-  for (block *at = innermost(); at; at = at->outer) {
+  for (block *at = innermost(); at; at = first_open(at->outer)) {
     if (at->batch && ((py_stream *)at->stream)->stream == stream) return !batches_suspended;
   }
   return false;
@@ -84,8 +127,8 @@ static PL_COLD pl_device *choose_default(void) {
 }
 
 pl_device *py_current_device(void) {
-  if (innermost()) return innermost()->device;
-  pl_device *device = pl_load(default_device);
+  pl_device *device = py_context_device();
+  if (!device) device = pl_load(default_device);
   return PL_LIKELY(device) ? device : choose_default();
 }
 

@@ -6,7 +6,7 @@
 
 // `owner` is the context manager, which keeps `stream`, a Stream or NULL, alive.
 int py_context_push(PyObject *owner, pl_device *device, PyObject *stream, bool batch);
-// Ends the innermost block of `owner`, if this thread has one.
+// Ends this thread's innermost block of `owner`, or else the only one on any thread.
 void py_context_pop(PyObject *owner);
 
 // NULL with an exception set.
