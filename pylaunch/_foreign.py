@@ -153,6 +153,17 @@ def describe(value: Any, stream: Stream) -> tuple[str, object, bool]:
     return "bytes" if is_untyped(value) else "memory", _plain_memory(value), False
 
 
+def contiguous_copy(buffer: DeviceBuffer) -> DeviceBuffer:
+    """Copy on the current stream of the buffer's device, after all of its uses."""
+    _core.await_uses(buffer)
+    return _core.to_device(buffer, device=buffer.device)
+
+
+def _is_reversed(buffer: DeviceBuffer) -> bool:
+    steps = zip(buffer.shape, buffer.strides, strict=True)
+    return buffer.nbytes > 0 and any(size > 1 and stride < 0 for size, stride in steps)
+
+
 def export_dlpack(buffer: DeviceBuffer, stream: Any, max_version: Any, dl_device: Any, copy: Any) -> object:
     on_host = buffer.device.kind == "host"
     if dl_device is not None and tuple(dl_device) != buffer.__dlpack_device__():
@@ -164,7 +175,9 @@ def export_dlpack(buffer: DeviceBuffer, stream: Any, max_version: Any, dl_device
     if stream is not None and (operator.index(stream) < -1 or stream == 0 or (on_host and stream != -1)):
         raise ValueError(f"DLPack does not allow stream={stream} for a buffer on {buffer.device}")
     if copy:
-        buffer = _core.to_device(buffer, device=buffer.device)
+        buffer = contiguous_copy(buffer)
+    elif _is_reversed(buffer) and sys._getframe(1).f_globals.get("__name__") == "torch.utils.dlpack":
+        raise BufferError("PyTorch would abort on a reversed view: give it to_device(view), which is a copy")
     # A consumer that asks for no ordering still uses the buffer, most likely on the current stream.
     consumer = None if on_host or stream == -1 else stream or _LEGACY_STREAM
     return _core.make_capsule(buffer, consumer, max_version is not None and max_version[0] >= 1, bool(copy))

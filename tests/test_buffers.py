@@ -243,3 +243,9 @@ def test_pinned_memory_is_a_numpy_array_that_kernels_reach(pl_stream):
     pl_stream.synchronize()
     assert [only_value(row) for row in pinned] == [1, mixed(1, 2)]
     assert pl.pinned_empty(0, "float32").shape == (0,)
+
+
+@pytest.mark.parametrize("dtype", [[("a", ">f4")], [("a", "u1"), ("b", [("c", ">i2", (2,))])]])
+def test_a_record_with_swapped_fields_is_refused(pl_device, dtype):
+    with pytest.raises(TypeError, match="byte order"):
+        pl.zeros(1, dtype)

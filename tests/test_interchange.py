@@ -30,6 +30,11 @@ class Legacy(Versioned):
         return super().__dlpack__(stream=stream)
 
 
+class Copied(Versioned):
+    def __dlpack__(self, **options):
+        return super().__dlpack__(**options | {"copy": True})
+
+
 class Described:
     """Offers an array by the CUDA array interface alone."""
 
@@ -217,3 +222,13 @@ def test_a_foreign_array_is_held_until_its_work_is_done(pl_stream):
         assert watched() is not None
     settle()
     assert (watched(), only_value(seen)) == (None, 7)
+
+
+def test_an_export_that_is_a_copy_comes_after_all_uses(pl_stream):
+    x, other = filled(1), pl.Stream()
+    with gated(other) as gate:
+        mix(x, 2, stream=other)
+        gate.open_soon()
+        copy = pl.asbuffer(Copied(x))
+        assert copy.ptr != x.ptr
+        assert only_value(copy) == mixed(1, 2)

@@ -1,6 +1,7 @@
 """Sharing arrays and streams with the real PyTorch, CuPy and JAX."""
 
 import os
+from contextlib import nullcontext
 
 import ml_dtypes
 import numpy as np
@@ -121,6 +122,41 @@ def test_a_tensor_is_held_while_another_stream_needs_it(torch, pl_stream):
         del tensor
         assert torch.empty(N, dtype=torch.int32).data_ptr() != address
     assert only_value(seen) == 7
+
+
+def takes_address(torch, address):
+    return address in [tensor.data_ptr() for tensor in [tensor_of(torch, 0xBAD) for _ in range(50)]]
+
+
+@pytest.mark.parametrize("holder", ["asbuffer", "another stream", "batch", "graph"])
+def test_the_storage_is_held_when_a_tensor_gets_another(torch, pl_stream, holder):
+    seen, tensor, other = filled(0), tensor_of(torch, 7), tensor_of(torch, 0)
+    address, on_gpu = tensor.data_ptr(), pl_stream.device.kind == "cuda"
+    pl_stream.device.synchronize()
+    # On PyTorch's own stream, a launch that is queued at once needs to hold nothing.
+    ordered = on_gpu and holder != "another stream"
+    theirs = torch.cuda.stream(torch.cuda.ExternalStream(pl_stream.handle)) if ordered else nullcontext()
+    with theirs:
+        if ordered:
+            tensor = tensor.clone()
+            address = tensor.data_ptr()
+            takes_address(torch, address)  # PyTorch's first allocations wait for the device
+        with gated(pl_stream), pl_stream.batch() if holder == "batch" else nullcontext():
+            with pl_stream.capture() if holder == "graph" else nullcontext() as graph:
+                buffer = pl.asbuffer(tensor) if holder == "asbuffer" else combine(seen, tensor)
+            tensor.data = other
+            assert not takes_address(torch, address)
+            if graph:
+                graph.launch()
+    assert only_value(buffer or seen) == 7
+
+
+def test_a_reversed_view_is_refused_where_pytorch_would_abort(torch):
+    x = pl.to_device([1.0, 2.0, 3.0])
+    with pytest.raises(BufferError, match="reversed"):
+        torch.from_dlpack(x[::-1])
+    assert torch.from_dlpack(pl.to_device(x[::-1])).tolist() == [3, 2, 1]
+    assert [torch.from_dlpack(x[::-1][:count]).tolist() for count in (0, 1)] == [[], [3]]
 
 
 def test_a_tensor_is_held_while_a_batch_holds_its_launch_back(torch):

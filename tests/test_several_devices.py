@@ -74,3 +74,9 @@ def test_to_device_moves_a_buffer_to_any_device(pairs):
     for source, target in pairs:
         moved = pl.to_device(pl.to_device([[1, 2], [3, 4]], device=source), device=target)
         assert (moved.device, moved.numpy().tolist()) == (target, [[1, 2], [3, 4]])
+
+
+def test_to_device_takes_a_strided_view_from_another_device(pairs):
+    for source, target in pairs:
+        view = pl.to_device(np.arange(6), device=source)[::-2]
+        assert pl.to_device(view, device=target).numpy().tolist() == [5, 3, 1]

@@ -161,7 +161,12 @@ enum { SNAPSHOT_BYTES = 1 << 20 };
 static int upload(py_call *call, py_buffer *self, PyObject *source) {
   if (Py_IS_TYPE(source, py_buffer_type)) {
     py_buffer *buffer = (py_buffer *)source;
-    if (!call->device->is_host || buffer->device->is_host) return py_call_copy(call, self, buffer);
+    bool readable = !call->device->is_host || buffer->device->is_host;
+    if (readable && !buffer->contiguous && buffer->device != call->device) {
+      buffer = (py_buffer *)py_call_python("pylaunch._foreign", "contiguous_copy", "(O)", source);
+      if (!buffer || py_call_keep(call, (PyObject *)buffer) < 0) return -1;
+    }
+    if (readable) return py_call_copy(call, self, buffer);
     // The host's streams cannot read a GPU's memory.
     source = PyObject_CallMethod(source, "numpy", NULL);
     if (!source || py_call_keep(call, source) < 0) return -1;
@@ -172,6 +177,10 @@ static int upload(py_call *call, py_buffer *self, PyObject *source) {
   int result = data ? py_call_transfer(call, self, (PyArrayObject *)data, 0, PY_UPLOAD, blocking) : -1;
   Py_XDECREF(data);
   return result;
+}
+
+static int upload_foreign(py_call *call, py_buffer *self, PyObject *source) {
+  return upload(call, self, source) < 0 ? -1 : py_call_hand_back(call, (py_buffer *)source, NULL);
 }
 
 static PyObject *to_device(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
@@ -188,7 +197,7 @@ static PyObject *to_device(PyObject *module, PyObject *const *args, Py_ssize_t c
   if (Py_IS_TYPE(source, py_buffer_type)) {
     py_buffer *buffer = (py_buffer *)source;
     self = make(values + 2, buffer->dtype == PL_RAW ? NULL : buffer->descr, py_buffer_ndim(buffer),
-                buffer->dims, upload, source);
+                buffer->dims, source == values[0] ? upload : upload_foreign, source);
   } else if (PyArray_NDIM((PyArrayObject *)source) > PL_MAX_DIMS) {
     PyErr_Format(PyExc_ValueError, "the array has more than %d dimensions", PL_MAX_DIMS);
   } else {

@@ -1,4 +1,5 @@
 // Reading any array as an argument of a call, by the cheapest protocol that its type has.
+#include "core/capture.h"
 #include "python/arguments.h"
 #include "python/buffer.h"
 #include "python/foreign.h"
@@ -42,6 +43,11 @@ static int check_place(py_call *call, const py_array *array, py_place place, boo
   if (PY_CORE(device->backend->locate(device, array->address, &kind, &index)) < 0) return -1;
   if (kind == PL_MEMORY_PAGEABLE) return fail_pageable(call);
   return kind == PL_MEMORY_DEVICE && index != device->index ? fail_elsewhere(call, "cuda", index) : 0;
+}
+
+// Steals `owner`, and gives 1. A library's allocator is `ordered` with its current stream, and with no other.
+static int hold(py_call *call, PyObject *owner, size_t bytes, bool ordered) {
+  return (ordered ? py_call_hold_until_queued(call, owner) : py_call_hold(call, owner, bytes)) < 0 ? -1 : 1;
 }
 
 static int read_buffer(py_call *call, py_buffer *buffer, int flags, py_array *array) {
@@ -91,24 +97,17 @@ static PL_DETOUR int read_numpy(py_call *call, PyArrayObject *source, py_array *
   if (set_dtype(call, array, (PyObject *)PyArray_DESCR(source)) < 0 ||
       check_place(call, array, (py_place){DL_CPU}, pinned) < 0)
     return -1;
-  return py_call_hold(call, Py_NewRef(source), array->nbytes) < 0 ? -1 : 1;
+  return hold(call, Py_NewRef(source), array->nbytes, false);
 }
 
 // Sets `call->on_library_stream`, and makes the call follow that stream otherwise.
 static int follow(py_call *call, uintptr_t handle, PyObject *owner, bool hold_back) {
+  call->library_waits = hold_back;
   call->on_library_stream =
       (handle ? (pl_native_stream *)handle : call->device->default_handle) == call->stream->handle;
   if (PL_LIKELY(call->on_library_stream)) return 0;
   pl_stream *producer = py_stream_borrow(call->device, handle, owner);
   return producer ? py_call_follow(call, producer, hold_back) : -1;
-}
-
-// A library's allocator reuses memory in the order of its current stream, and of no other.
-static int hold_for_library(py_call *call, PyObject *owner, size_t bytes) {
-  return (call->on_library_stream ? py_call_hold_until_queued(call, owner)
-                                  : py_call_hold(call, owner, bytes)) < 0
-             ? -1
-             : 1;
 }
 
 // The exchange table hands out such tensors without a word, and their memory holds other values.
@@ -162,7 +161,30 @@ static int follow_exchange(py_call *call, const dl_exchange *exchange) {
   return follow(call, (uintptr_t)handle, NULL, false);
 }
 
-static int read_by_exchange(py_call *call, PyObject *object, const py_foreign_type *type, py_array *array) {
+// Whether the call's work is queued only later, by a batch or a graph; or -1.
+static int is_deferred(py_call *call) {
+  if (call->uses.in_batch) return 1;
+  if (PL_LIKELY(!pl_load(call->stream->exposed))) return 0;
+  if (call->capturing < 0) {
+    bool capturing;
+    if (PY_CORE(pl_stream_is_capturing(call->stream, &capturing)) < 0) return -1;
+    call->capturing = capturing;
+  }
+  return call->capturing;
+}
+
+// A tensor that is held beyond the call can still trade its storage for another, as in `module.half()`.
+static int hold_tensor(py_call *call, PyObject *tensor, PyObject *owner, size_t bytes, bool ordered,
+                       int flags) {
+  if (hold(call, owner, bytes, ordered) < 0) return -1;
+  int outlasts = !ordered || flags & PY_ARRAY_KEPT ? 1 : is_deferred(call);
+  if (PL_LIKELY(outlasts <= 0)) return outlasts < 0 ? -1 : 1;
+  PyObject *storage = PyObject_CallMethodNoArgs(tensor, py_names.untyped_storage);
+  return storage ? hold(call, storage, 0, ordered) : -1;
+}
+
+static int read_by_exchange(py_call *call, PyObject *object, const py_foreign_type *type, int flags,
+                            py_array *array) {
   dl_tensor tensor;
   py_place place;
   PyObject *owner = view_by_exchange(object, type, &tensor, &array->readonly);
@@ -172,8 +194,9 @@ static int read_by_exchange(py_call *call, PyObject *object, const py_foreign_ty
     Py_DECREF(owner);
     return -1;
   }
-  if (place.type == DL_CUDA && type->is_torch) return hold_for_library(call, owner, array->nbytes);
-  return py_call_hold(call, owner, array->nbytes) < 0 ? -1 : 1;
+  if (!type->is_torch) return hold(call, owner, array->nbytes, false);
+  return hold_tensor(call, object, owner, array->nbytes, place.type == DL_CUDA && call->on_library_stream,
+                     flags);
 }
 
 // Steals `value`, which may be NULL.
@@ -230,7 +253,7 @@ static PL_DETOUR int read_cupy(py_call *call, PyObject *object, const py_foreign
   if (!described || check_place(call, array, (py_place){DL_CUDA, (int)index}, false) < 0 ||
       follow_cupy(call, type->cupy_stream) < 0)
     return -1;
-  return hold_for_library(call, Py_NewRef(object), array->nbytes);
+  return hold(call, Py_NewRef(object), array->nbytes, call->on_library_stream);
 }
 
 static int read_capsule(py_call *call, PyObject *capsule, py_array *array) {
@@ -242,7 +265,7 @@ static int read_capsule(py_call *call, PyObject *capsule, py_array *array) {
     Py_DECREF(owner);
     return -1;
   }
-  return py_call_hold(call, owner, array->nbytes) < 0 ? -1 : 1;
+  return hold(call, owner, array->nbytes, false);
 }
 
 static int read_interface(py_call *call, PyObject *object, PyObject *interface, py_array *array) {
@@ -255,7 +278,7 @@ static int read_interface(py_call *call, PyObject *object, PyObject *interface, 
   }
   call->library = NULL;
   if (stream && follow(call, stream, NULL, true) < 0) return -1;
-  return py_call_hold(call, Py_NewRef(object), array->nbytes) < 0 ? -1 : 1;
+  return hold(call, Py_NewRef(object), array->nbytes, false);
 }
 
 static PL_DETOUR int read_by_protocol(py_call *call, PyObject *object, py_array *array) {
@@ -288,7 +311,7 @@ PL_FLATTEN PL_DETOUR int py_call_read_array(py_call *call, PyObject *object, int
     if (PyArray_IsScalar(object, Generic)) return 0;
     if (!(type = py_foreign_classify(object, &scratch))) return -1;
   }
-  if (type->exchange) return read_by_exchange(call, object, type, array);
+  if (type->exchange) return read_by_exchange(call, object, type, flags, array);
   if (type->cupy_stream) return read_cupy(call, object, type, array);
   return read_by_protocol(call, object, array);
 }

@@ -16,13 +16,23 @@ bool py_is_c_order(int ndim, const int64_t *shape, const int64_t *strides, size_
   return dense || !expected;
 }
 
+// NumPy's own answer leaves out sub-arrays.
+static int is_native(PyArray_Descr *descr) {
+  PyArray_Descr *native = PyArray_DescrNewByteorder(descr, NPY_NATIVE);
+  int result = native ? PyArray_EquivTypes(descr, native) : -1;
+  Py_XDECREF(native);
+  return result;
+}
+
 static int check_element(PyArray_Descr *descr) {
+  int native = is_native(descr);
+  if (native < 0) return -1;
   const char *fault = NULL;
   if (PyDataType_REFCHK(descr)) {
     fault = "holds Python objects";
   } else if (!PyDataType_ELSIZE(descr) || PyDataType_HASSUBARRAY(descr)) {
     fault = "is not one element of a fixed size";
-  } else if (!PyArray_ISNBO(descr->byteorder)) {
+  } else if (!native) {
     fault = "is not in the device's byte order";
   }
   if (fault) PyErr_Format(PyExc_TypeError, "a buffer cannot have the dtype %R, which %s", descr, fault);
@@ -40,7 +50,8 @@ py_buffer *py_buffer_create(pl_device *device, PyArray_Descr *descr, int ndim, c
   self->address = 0;
   self->device = device;
   self->dtype = dtype;
-  self->readonly = false;
+  self->readonly = self->home_waits = false;
+  atomic_init(&self->shown, false);
   self->itemsize = dtype == PL_OTHER ? (size_t)PyDataType_ELSIZE(descr) : pl_dtypes[dtype].size;
   self->descr = (PyArray_Descr *)Py_NewRef(descr);
   self->weak_references = NULL;
@@ -84,6 +95,7 @@ PL_DETOUR PL_FLATTEN void py_buffer_let_go(py_buffer *self) {
 
 static void dealloc(py_buffer *self) {
   if (self->weak_references) PyObject_ClearWeakRefs((PyObject *)self);
+  if (PL_UNLIKELY(pl_load(self->shown))) py_buffer_let_go(self);
   if (!py_pins_closed(&self->pins)) py_buffer_let_go(self);
   Py_DECREF(self->descr);
   py_free_instance(self);

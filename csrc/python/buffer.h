@@ -13,6 +13,8 @@ typedef struct {
   pl_device *device;
   pl_dtype dtype;
   bool contiguous, readonly;
+  bool home_waits;     // it stands for an array whose stream has to wait for our work on it
+  _Atomic bool shown;  // by __cuda_array_interface__, for which it has a second reference until it goes
   size_t nbytes, itemsize;
   PyArray_Descr *descr;
   PyObject *weak_references;

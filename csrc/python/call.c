@@ -9,6 +9,8 @@ int py_call_begin(py_call *call, pl_device *device, PyObject *stream) {
   bool in_block = py_context_device();  // first, so that the thread is found once for all that follows
   call->library = NULL;
   call->on_library_stream = true;
+  call->library_waits = false;
+  call->capturing = -1;
   py_stream *object = (py_stream *)(py_is_given(stream) ? py_stream_from(stream, device)
                                                         : py_stream_current(device, &call->library));
   if (!object) return -1;

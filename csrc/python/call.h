@@ -43,6 +43,8 @@ typedef struct {
   // The library whose array was read last, which is asked for its current stream once a call.
   const void *library;
   bool on_library_stream;
+  bool library_waits;  // by the rules of that array's protocol, its stream waits for our work in turn
+  int capturing;       // -1 until someone has asked
   pl_resource *inline_resources[PY_CALL_INLINE];
   pl_hold inline_holds[PY_CALL_INLINE];
   py_pin inline_pins[PY_CALL_INLINE];
@@ -60,7 +62,7 @@ static inline PyObject *py_call_end_with_none(py_call *call, int result) {
   return result < 0 ? NULL : Py_NewRef(Py_None);
 }
 
-enum { PY_ARRAY_LAYOUT = 1 };
+enum { PY_ARRAY_LAYOUT = 1, PY_ARRAY_KEPT = 2 };  // the caller keeps the call's last hold for longer
 
 // Gives 1 if `object` is an array, which the call then uses, and 0 if it is none. Refuses memory that the
 // call's device cannot reach, closed buffers and lazily conjugated or negated tensors.

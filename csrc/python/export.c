@@ -126,6 +126,21 @@ static PyObject *make_capsule(PyObject *module, PyObject *args) {
   return capsule;
 }
 
+static py_buffer *buffer_only(PyObject *object) {
+  if (Py_IS_TYPE(object, py_buffer_type)) return (py_buffer *)object;
+  PyErr_Format(PyExc_TypeError, "expected a DeviceBuffer, got %s", Py_TYPE(object)->tp_name);
+  return NULL;
+}
+
+static PyObject *await_uses(PyObject *module, PyObject *object) {
+  py_buffer *self = buffer_only(object);
+  py_call call;
+  if (!self || py_call_begin(&call, self->device, NULL) < 0) return NULL;
+  int result = py_call_use_buffer(&call, self);
+  if (result == 0 && self->resource) result = PY_CORE(pl_resource_join(self->resource, call.stream));
+  return py_call_end_with_none(&call, result);
+}
+
 PyObject *py_buffer_dlpack(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
   static const py_signature signature = {"__dlpack__", 0, 0, {"stream", "max_version", "dl_device", "copy"}};
   PyObject *values[4] = {0};
@@ -145,7 +160,13 @@ PyObject *py_buffer_cuda_array_interface(py_buffer *self, void *unused) {
                         self);
   }
   uintptr_t stream;
-  if (hand_over(self, NULL, NULL, &stream) < 0) return NULL;
+  if (py_buffer_pin(self) < 0) return NULL;
+  int result = hand_over(self, NULL, NULL, &stream);
+  // The consumer keeps only this object, which may be closed.
+  if (result == 0 && self->resource && !atomic_exchange(&self->shown, true))
+    pl_resource_retain(self->resource);
+  py_buffer_unpin(self);
+  if (result < 0) return NULL;
   PyObject *descr = (PyObject *)self->descr;
   PyObject *strides =
       self->contiguous ? Py_NewRef(Py_None) : py_tuple_of(py_buffer_strides(self), py_buffer_ndim(self));
@@ -167,12 +188,6 @@ static pl_device *device_at(int32_t type, int32_t index) {
   }
   return PY_CORE(type == DL_CPU ? pl_host_device(&device) : pl_cuda_device(index, &device)) < 0 ? NULL
                                                                                                 : device;
-}
-
-static py_buffer *buffer_only(PyObject *object) {
-  if (Py_IS_TYPE(object, py_buffer_type)) return (py_buffer *)object;
-  PyErr_Format(PyExc_TypeError, "expected a DeviceBuffer, got %s", Py_TYPE(object)->tp_name);
-  return NULL;
 }
 
 static int exchange_export(void *object, dl_versioned **managed) {
@@ -258,7 +273,8 @@ static int exchange_current_stream(int32_t type, int32_t index, void **stream) {
 int py_export_add(PyObject *module) {
   static dl_exchange table = {DL_MAJOR,        DL_MINOR,        NULL,          exchange_allocate,
                               exchange_export, exchange_import, exchange_view, exchange_current_stream};
-  static PyMethodDef functions[] = {{"make_capsule", make_capsule, METH_VARARGS}, {0}};
+  static PyMethodDef functions[] = {
+      {"make_capsule", make_capsule, METH_VARARGS}, {"await_uses", await_uses, METH_O}, {0}};
   PyObject *capsule = PyCapsule_New(&table, DL_EXCHANGE_CAPSULE, NULL);
   int result =
       capsule ? PyDict_SetItemString(py_buffer_type->tp_dict, "__dlpack_c_exchange_api__", capsule) : -1;

@@ -111,11 +111,12 @@ PyObject *py_buffer_from(PyObject *object) {
   if (!device || py_call_begin(&call, device, NULL) < 0) return NULL;
   py_array array;
   PyObject *self = NULL;
-  int found = py_call_read_array(&call, object, PY_ARRAY_LAYOUT, &array);
+  int found = py_call_read_array(&call, object, PY_ARRAY_LAYOUT | PY_ARRAY_KEPT, &array);
   if (found > 0) {
     pl_stream *home = call.uses.producer_count ? call.uses.producers[0].stream : call.stream;
-    PyObject *owner = PyTuple_Pack(2, object, call.uses.holds[0].owner);
+    PyObject *owner = PyTuple_Pack(2, object, call.uses.holds[call.uses.hold_count - 1].owner);
     if (owner) self = py_buffer_adopt(&array, home, owner);
+    if (self) ((py_buffer *)self)->home_waits = call.library_waits;
   } else if (found == 0) {
     PyErr_Format(PyExc_TypeError, "expected a buffer or an array, got %s", Py_TYPE(object)->tp_name);
   }
@@ -170,6 +171,7 @@ int py_foreign_add(PyObject *module) {
       {&py_names.shape, "shape"},
       {&py_names.strides, "strides"},
       {&py_names.cuda_stream, "__cuda_stream__"},
+      {&py_names.untyped_storage, "untyped_storage"},
   };
   for (size_t i = 0; i < PL_COUNT(names); i++) {
     if (!*names[i].slot && !(*names[i].slot = PyUnicode_InternFromString(names[i].text))) return -1;

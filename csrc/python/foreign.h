@@ -8,7 +8,7 @@
 // What hot paths look up, made once.
 extern struct py_names {
   PyObject *modules, *torch_cuda, *initialized, *data, *ptr, *device_id, *dtype, *shape, *strides,
-      *cuda_stream;
+      *cuda_stream, *untyped_storage;
 } py_names;
 
 // How the instances of a type are read, from pylaunch._foreign.classify.

@@ -1,6 +1,7 @@
 #include "python/transfer.h"
 
 #include "core/capture.h"
+#include "core/event.h"
 #include "core/transfer.h"
 #include "python/arguments.h"
 #include "python/scalar.h"
@@ -94,6 +95,19 @@ static py_buffer *operand(py_call *call, PyObject *array) {
   return !buffer || py_call_keep(call, (PyObject *)buffer) < 0 ? NULL : buffer;
 }
 
+// The producer's stream is not drawn into a capture.
+static pl_status hold_back(pl_stream *producer, pl_stream *stream) {
+  bool ours, theirs;
+  PL_TRY(pl_stream_is_capturing(stream, &ours));
+  PL_TRY(pl_stream_is_capturing(producer, &theirs));
+  return ours && !theirs ? PL_OK : pl_stream_wait_stream(producer, stream);
+}
+
+int py_call_hand_back(py_call *call, const py_buffer *buffer, const PyObject *given) {
+  if (!buffer->home_waits || (const PyObject *)buffer == given) return 0;
+  return PY_CORE(hold_back(pl_load(buffer->resource->home.stream), call->stream));
+}
+
 static PyObject *transfer_method(const py_signature *signature, py_direction direction, PyObject *stream,
                                  PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
   PyObject *values[4] = {0};
@@ -106,8 +120,8 @@ static PyObject *transfer_method(const py_signature *signature, py_direction dir
     return NULL;
   }
   py_buffer *buffer = operand(&call, values[0]);
-  return py_call_end_with_none(&call,
-                               buffer ? transfer(&call, buffer, values[1], offset, direction, blocking) : -1);
+  bool done = buffer && transfer(&call, buffer, values[1], offset, direction, blocking) == 0;
+  return py_call_end_with_none(&call, done ? py_call_hand_back(&call, buffer, values[0]) : -1);
 }
 
 PyObject *py_stream_write(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
@@ -204,7 +218,9 @@ PyObject *py_stream_copy(PyObject *self, PyObject *const *args, Py_ssize_t count
   if (py_parse(&signature, args, count, keywords, values) < 0 || py_call_begin(&call, NULL, self) < 0)
     return NULL;
   py_buffer *target = operand(&call, values[0]), *source = target ? operand(&call, values[1]) : NULL;
-  return py_call_end_with_none(&call, source ? py_call_copy(&call, target, source) : -1);
+  bool done =
+      source && py_call_copy(&call, target, source) == 0 && py_call_hand_back(&call, target, values[0]) == 0;
+  return py_call_end_with_none(&call, done ? py_call_hand_back(&call, source, values[1]) : -1);
 }
 
 int py_call_clear(py_call *call, py_buffer *buffer) {
@@ -239,7 +255,8 @@ PyObject *py_stream_fill(PyObject *self, PyObject *const *args, Py_ssize_t count
   if (py_parse(&signature, args, count, keywords, values) < 0 || py_call_begin(&call, NULL, self) < 0)
     return NULL;
   py_buffer *buffer = operand(&call, values[0]);
-  return py_call_end_with_none(&call, buffer ? fill(&call, buffer, values[1]) : -1);
+  bool done = buffer && fill(&call, buffer, values[1]) == 0;
+  return py_call_end_with_none(&call, done ? py_call_hand_back(&call, buffer, values[0]) : -1);
 }
 
 static int download(py_call *call, py_buffer *self, PyArrayObject *array) {

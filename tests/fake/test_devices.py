@@ -159,3 +159,8 @@ def test_after_a_fault_every_call_repeats_it_and_the_other_gpu_works(fake):
             call()
         assert (caught.value.code, caught.value.fatal) == (ILLEGAL_ADDRESS, True)
     assert use_everything(1) == [1, 2, 3]
+
+
+def test_to_device_takes_a_strided_view_from_the_host_device(fake):
+    view = pl.to_device([0, 1, 2, 3], device="host")[::-2]
+    assert pl.to_device(view, device=1).numpy().tolist() == [3, 1]
