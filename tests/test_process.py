@@ -40,6 +40,12 @@ def refused(error_type, call):
         return error
     raise AssertionError(f"line {call.__code__.co_firstlineno} did not raise")
 
+def interrupt(wait):
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    timer = threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT])
+    timer.start()
+    refused(KeyboardInterrupt, lambda: (wait(), timer.join(), time.sleep(1)))
+
 def in_child(work):
     with warnings.catch_warnings(action="ignore"):  # of forking with threads
         pid = os.fork()
@@ -144,6 +150,29 @@ def test_the_host_works_in_a_forked_child_whatever_other_threads_were_doing(pl_d
     run_silently(pl_device, script)
 
 
+def test_a_forked_child_leaves_held_launches_and_other_threads_captures_behind():
+    script = """
+        import mmap
+        shared, capturing, forked = np.frombuffer(mmap.mmap(-1, 4), "int32"), threading.Event(), threading.Event()
+        def capture():
+            with pl.Stream().capture():
+                capturing.set()
+                forked.wait()
+        add(shared, 0, stream=stream)
+        threading.Thread(target=capture).start()
+        capturing.wait()
+        try:
+            with stream.batch():
+                add(shared, 1)
+                in_child(device.synchronize)
+        finally:
+            forked.set()
+        stream.synchronize()
+        assert shared[0] == 1
+    """
+    run_silently("host", script)
+
+
 def test_what_a_forked_child_inherits(pl_device):
     script = """
         add(total, 5, stream=stream)
@@ -170,7 +199,6 @@ def test_what_a_forked_child_inherits(pl_device):
 
 def test_ctrl_c_interrupts_every_wait(pl_device):
     script = """
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         other, out = pl.Stream(), np.zeros(1, "int32")
         waits = (
             lambda: stream.synchronize(),
@@ -183,13 +211,61 @@ def test_ctrl_c_interrupts_every_wait(pl_device):
         for wait in waits:
             wait()  # the first copies and events may wait for the whole device
             flag = block(stream, 5)
-            timer = threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT])
-            timer.start()
-            refused(KeyboardInterrupt, lambda: (wait(), timer.join(), time.sleep(1)))
+            interrupt(wait)
             assert not stream.query(), f"the wait in line {wait.__code__.co_firstlineno} ran to its end"
             flag[0] = 1
             stream.synchronize()
         add(total, 1, stream=stream)
+        assert total.numpy()[0] == 2
+    """
+    run_silently(pl_device, script)
+
+
+def test_ctrl_c_interrupts_a_wait_behind_a_launch_into_a_full_queue(pl_device):
+    script = """
+        add(total, 0, stream=stream)
+        flag, launched = block(stream, 10), 0
+        def produce():
+            global launched
+            while not flag[0]:
+                add(total, 0, stream=stream)
+                launched += 1
+        thread, seen = threading.Thread(target=produce), -1
+        thread.start()
+        while seen != launched:
+            seen = launched
+            time.sleep(0.2)
+        for wait in (stream.synchronize, device.synchronize, stream.record, total.numpy):
+            interrupt(wait)
+            assert launched == seen, f"{wait} waited for the kernel"
+        flag[0] = 1
+        thread.join()
+    """
+    run_silently(pl_device, script)
+
+
+@pytest.mark.pl_gpu
+def test_ctrl_c_interrupts_a_wait_for_a_stream_that_is_unknown_to_us(pl_device):
+    script = """
+        import ctypes
+        driver, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+        loaded, kernel, flag = ctypes.c_void_p(), ctypes.c_void_p(), pl.pinned_empty(1, "int32")
+        flag[0] = 0
+        params = (ctypes.c_uint64 * 3)(flag.ctypes.data, total.ptr, 5 * SECOND)
+        pointers = (ctypes.c_void_p * 3)(*(ctypes.addressof(params) + 8 * i for i in range(3)))
+        device.synchronize()
+        assert not driver.cuStreamCreate(ctypes.byref(handle), 1)
+        assert not driver.cuModuleLoadData(ctypes.byref(loaded), module.image)
+        assert not driver.cuModuleGetFunction(ctypes.byref(kernel), loaded, b"wait_for")
+        assert not driver.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, handle, pointers, None)
+        interrupt(device.synchronize)
+        assert driver.cuStreamQuery(handle), "the wait ran to its end"
+        threading.Timer(0.1, flag.fill, [1]).start()
+        device.synchronize()
+        assert not driver.cuStreamQuery(handle)
+
+        with pl.Stream.wrap(handle.value, own=True):
+            add(total, 1)
         assert total.numpy()[0] == 2
     """
     run_silently(pl_device, script)

@@ -48,6 +48,8 @@ struct pl_backend {
 
   // Waits for all of the device's work, other libraries' too.
   pl_status (*device_synchronize)(pl_device *device);
+  // Records an event after all of that. NULL where the back end cannot.
+  pl_status (*device_record)(pl_device *device, pl_native_event *event);
   // Called after every wait that a user asked for. Reports, once, a kernel's fault that waits do not.
   pl_status (*device_take_fault)(pl_device *device);
 

@@ -53,11 +53,20 @@ void pl_batch_trim(pl_stream *stream) {
   pl_unlock(&stream->lock);
 }
 
+void pl_batch_discard(pl_stream *stream) {
+  if (stream->batch) stream->batch->count = stream->batch->param_bytes = 0;
+}
+
+static bool is_full(const pl_batch *batch) {
+  return batch->count == PL_CHAIN_LONGEST || batch->param_bytes > PL_BATCH_PARAM_BYTES - LARGEST_PARAMS;
+}
+
 bool pl_batch_wants(pl_stream *stream, const pl_launch *launch, const pl_uses *uses) {
   const pl_config *config = &launch->config;
   if (config->cluster[0] || config->cooperative || config->pdl || launch->kernel->required_cluster[0])
     return false;
   if (launch->param_bytes > LARGEST_PARAMS || stream->per_thread || !pl_load(stream->batches)) return false;
+  if (is_full(stream->batch)) return false;  // its flush has failed
   if (stream->batch->producer_count + uses->producer_count > PL_BATCH_PRODUCERS) return false;
   if (!pl_stream_reached(stream, pl_load(stream->submitted))) return true;
   // An idle stream gets its work at once.
@@ -109,7 +118,7 @@ pl_status pl_batch_add(pl_stream *stream, const pl_launch *launch, pl_uses *uses
   held->params = memcpy(batch->params + batch->param_bytes, launch->params, launch->param_bytes);
   batch->param_bytes += (launch->param_bytes + 15) & ~15u;
 
-  bool due = ends_group(batch, shape) || batch->param_bytes > PL_BATCH_PARAM_BYTES - LARGEST_PARAMS;
+  bool due = ends_group(batch, shape) || is_full(batch);
   // The clock is not worth reading for a batch that may end after this launch.
   if (!due && (batch->count > 1 || batch->last_time)) {
     uint64_t now = pl_now_ns();
@@ -156,7 +165,7 @@ PL_DETOUR pl_status pl_flush_locked(pl_stream *stream) {
 
 PL_DETOUR pl_status pl_flush(pl_stream *stream, uint64_t *number) {
   PL_TRY(pl_device_check(stream->device));
-  pl_lock(&stream->lock);
+  PL_TRY(pl_lock_unless_interrupted(&stream->lock));
   pl_status status = pl_flush_locked(stream);
   if (number) *number = pl_stream_take_number(stream);
   pl_unlock(&stream->lock);

@@ -45,6 +45,8 @@ static inline bool pl_batch_holds_back(const pl_stream *stream) {
   return stream->batch && stream->batch->count;
 }
 static inline void pl_batch_fence_later(pl_stream *stream) { stream->batch->fence_wanted = true; }
+// Forgets the launches that are held back.
+void pl_batch_discard(pl_stream *stream);
 bool pl_batch_wants(pl_stream *stream, const pl_launch *launch, const pl_uses *uses);
 pl_status pl_batch_add(pl_stream *stream, const pl_launch *launch, pl_uses *uses);
 pl_status pl_flush_locked(pl_stream *stream);

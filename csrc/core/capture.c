@@ -10,6 +10,8 @@ struct pl_graph {
   pl_resource resource;
   uint64_t id;
   bool foreign;
+  pl_stream *origin;  // while one of ours is captured, like the next
+  pthread_t thread;
   pl_native_graph *native;
   pl_garbage garbage;
 
@@ -76,7 +78,7 @@ static void release_foreign(pl_garbage *garbage) {
 static void foreign_graph_gone(void *graph) { pl_garbage_drop(&((pl_graph *)graph)->garbage); }
 
 static pl_graph *create(pl_device *device) {
-  static const pl_resource_class graphs = {.dispose = dispose};
+  static const pl_resource_class graphs = {.dispose = dispose, .outlives_streams = true};
   pl_graph *graph = calloc(1, sizeof *graph);
   pl_resource **kept = malloc(16 * sizeof(pl_resource *));
   if (!graph || !kept) {
@@ -238,6 +240,8 @@ static pl_status start(pl_stream *stream, void *context) {
   PL_TRY(device->backend->capture_begin(device, stream->handle));
   pl_status status = pl_capture_query(stream, &graph->id);
   if (!status) {
+    graph->origin = stream;
+    graph->thread = pthread_self();
     enlist(graph);
     return PL_OK;
   }
@@ -266,11 +270,13 @@ pl_status pl_capture_begin(pl_stream *stream, pl_graph **graph) {
 pl_status pl_capture_end(pl_stream *stream, pl_graph *graph) {
   pl_device *device = stream->device;
   PL_TRY(pl_device_check(device));
+  if (!graph->origin) return pl_fail(PL_FAILED, "the capture ended when the process was forked");
   pl_lock(&stream->lock);
   pl_status status = device->backend->capture_end(device, stream->handle, &graph->native);
   pl_lock(&device->lock);
   pl_list_remove(&graph->link);
   pl_list_init(&graph->link);
+  graph->origin = NULL;
   remove_repeats(graph);
   pl_unlock(&device->lock);
   pl_unlock(&stream->lock);
@@ -278,8 +284,25 @@ pl_status pl_capture_end(pl_stream *stream, pl_graph *graph) {
   return status ? pl_blame("the capture failed") : PL_OK;
 }
 
+void pl_captures_end_others(pl_device *device) {
+  int own = 0;
+  for (pl_list *link = device->captures.next, *next; link != &device->captures; link = next) {
+    next = link->next;
+    pl_graph *graph = PL_CONTAINER(link, pl_graph, link);
+    if (pthread_equal(graph->thread, pthread_self())) {
+      own++;
+    } else {
+      (void)pl_capture_end(graph->origin, graph);
+    }
+  }
+  pl_store(device->turn, own);
+}
+
 static pl_status replay(pl_stream *stream, void *graph) {
-  return stream->device->backend->graph_launch(stream->device, stream->handle, ((pl_graph *)graph)->native);
+  PL_TRY(stream->device->backend->graph_launch(stream->device, stream->handle, ((pl_graph *)graph)->native));
+  // A borrowed handle may be gone before the graph is, and with it the means to learn when this is done.
+  if (!pl_load(stream->durable)) (void)pl_fence_record(stream);
+  return PL_OK;
 }
 
 pl_status pl_graph_launch(pl_graph *graph, pl_stream *stream) {

@@ -31,6 +31,8 @@ pl_status pl_capture_check(const pl_stream *stream);
 // The graph has one reference, which the caller releases through pl_graph_resource after ending it.
 pl_status pl_capture_begin(pl_stream *stream, pl_graph **graph);
 pl_status pl_capture_end(pl_stream *stream, pl_graph *graph);
+// In a forked child, which has only the calling thread: ends the captures that others began.
+void pl_captures_end_others(pl_device *device);
 pl_resource *pl_graph_resource(pl_graph *graph);
 pl_status pl_graph_launch(pl_graph *graph, pl_stream *stream);
 

@@ -66,13 +66,32 @@ pl_status pl_device_after_wait(pl_device *device) {
 
 static const char synchronizing[] = "synchronizing the device";
 
-static pl_status synchronize_in_turn(pl_device *device) {
+static pl_status take_turn(pl_device *device) {
   int turn = pl_load(device->turn);
   do {
     if (turn > 0) return pl_fail_in_capture(synchronizing);
   } while (!atomic_compare_exchange_weak(&device->turn, &turn, turn - 1));
-  pl_status status = device->backend->device_synchronize(device);
+  return PL_OK;
+}
+
+static pl_status end_turn(pl_device *device, pl_status status) {
   atomic_fetch_add(&device->turn, 1);
+  return status;
+}
+
+static pl_status synchronize_in_turn(pl_device *device) {
+  PL_TRY(take_turn(device));
+  return end_turn(device, device->backend->device_synchronize(device));
+}
+
+// Waits for the work on all streams, also those that we do not know or may not touch.
+static pl_status await_whole_device(pl_device *device) {
+  pl_native_event *event;
+  PL_TRY(device->backend->event_create(device, false, &event));
+  pl_status status = take_turn(device);
+  if (!status) status = end_turn(device, device->backend->device_record(device, event));
+  if (!status) status = pl_native_event_await(device, event);
+  device->backend->event_destroy(device, event);
   return status;
 }
 
@@ -87,10 +106,14 @@ static pl_status wait_for_all(pl_stream *current, pl_stream **streams, uint64_t 
       PL_TRY(pl_stream_drain(streams[i], numbers[i]));
   }
   // A borrowed handle may be gone, so work that is left on one can only be awaited with the whole device.
+  pl_device *device = current->device;
   bool work_is_left = false;
-  for (size_t i = 0; i < count; i++) work_is_left |= !pl_stream_reached(streams[i], numbers[i] - 1);
-  PL_TRY(work_is_left ? pl_errand_run(synchronize_in_turn, current->device)
-                      : synchronize_in_turn(current->device));
+  if (device->backend->device_record) {
+    PL_TRY(await_whole_device(device));
+  } else {
+    for (size_t i = 0; i < count; i++) work_is_left |= !pl_stream_reached(streams[i], numbers[i] - 1);
+  }
+  PL_TRY(work_is_left ? pl_errand_run(synchronize_in_turn, device) : synchronize_in_turn(device));
   for (size_t i = 0; i < count; i++) pl_stream_complete(streams[i], numbers[i]);
   return PL_OK;
 }

@@ -81,6 +81,14 @@ bool pl_stream_poll(pl_stream *stream, uint64_t number) {
   return pl_stream_reached(stream, number);
 }
 
+bool pl_stream_can_await(pl_stream *stream, uint64_t number) {
+  if (pl_load(stream->durable) || pl_load(stream->batches) || pl_stream_reached(stream, number)) return true;
+  pl_lock(&stream->lock);
+  bool covered = covering(stream, number) || pl_stream_reached(stream, number);
+  pl_unlock(&stream->lock);
+  return covered;
+}
+
 void pl_stream_complete(pl_stream *stream, uint64_t number) {
   advance(stream, number);
   if (!pl_load(stream->holds_owners) || !pl_try_lock(&stream->lock)) return;
@@ -106,7 +114,7 @@ static pl_status cover(pl_stream *stream, uint64_t number, pl_fence *fence) {
   fence->event = NULL;
   if (pl_stream_reached(stream, number)) return PL_OK;
   PL_TRY(pl_device_check(stream->device));
-  pl_lock(&stream->lock);
+  PL_TRY(pl_lock_unless_interrupted(&stream->lock));
   pl_status status = cover_locked(stream, number, fence);
   pl_unlock(&stream->lock);
   return status;

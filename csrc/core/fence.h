@@ -22,6 +22,8 @@ static inline uint64_t pl_stream_take_number(pl_stream *stream) {
 bool pl_stream_poll(pl_stream *stream, uint64_t number);
 // Lets later polls and waits for `number` do without the handle. The caller vouches for it now.
 void pl_stream_mark(pl_stream *stream, uint64_t number);
+// Whether a wait for `number` would do without a borrowed handle that nobody vouches for.
+bool pl_stream_can_await(pl_stream *stream, uint64_t number);
 // Waits on the host. Signals interrupt it.
 pl_status pl_stream_await(pl_stream *stream, uint64_t number);
 // Makes later work on `stream` wait, on the device, for `other`'s work up to `number`.

@@ -1,5 +1,7 @@
 #include "core/fork.h"
 
+#include "core/batch.h"
+#include "core/capture.h"
 #include "core/pool.h"
 
 const pl_error pl_forked_error = {
@@ -35,14 +37,18 @@ static void in_child(void) {
       pl_store(device->lost, &pl_forked_error);
       continue;
     }
-    if (pl_load(device->turn) < 0) pl_store(device->turn, 0);  // those threads are gone
     // A stream's lock can be held for as long as its queue is full, by a thread that the child lacks.
     PL_LIST_EACH(link, &device->streams) {
       pl_stream *stream = PL_CONTAINER(link, pl_stream, link);
       pl_mutex_init(&stream->lock);
       pl_store(stream->slots, NULL);  // that thread may have been changing them too
+      pl_batch_discard(stream);       // like queued work, these launches run only in the parent
     }
   }
+}
+
+void pl_fork_host_is_ready(void) {
+  if (locked_host) pl_captures_end_others(locked_host);
 }
 
 pl_status pl_fork_watch(void) {

@@ -8,5 +8,7 @@ extern const pl_error pl_forked_error;
 
 // Call once.
 pl_status pl_fork_watch(void);
+// In the child, once the host's back end works again.
+void pl_fork_host_is_ready(void);
 
 #endif

@@ -1,6 +1,7 @@
 // Memory from outside the pools: another library's, and page-locked.
 #include <stdlib.h>
 
+#include "core/batch.h"
 #include "core/resource.h"
 
 // Freeing page-locked memory waits for the whole GPU, so it is put off until the device is synchronised or
@@ -20,6 +21,7 @@ static void drop_owner(pl_resource *resource) {
 
 pl_status pl_resource_adopt(pl_stream *home, void *owner, pl_resource **resource) {
   static const pl_resource_class adopted = {.dispose = drop_owner};
+  PL_TRY(pl_flush_entangled(home));
   outside_memory *memory = malloc(sizeof *memory);
   pl_owners *owners = pl_owners_create(1);
   if (!memory || !owners) {

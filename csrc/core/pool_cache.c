@@ -112,6 +112,16 @@ static pl_status free_in_stream_order(pl_block *block, pl_stream *asker, pl_urge
   return pl_submit(user, (pl_work){queue_free, block, "freeing memory"}, &uses);
 }
 
+// A block that was dropped while its borrowed stream was captured has no fence there, and that stream may be
+// gone.
+static bool can_await(pl_block *block, const pl_stream *asker) {
+  for (pl_use *use = &block->resource.home; use; use = pl_load(use->next)) {
+    pl_stream *stream = pl_load(use->stream);
+    if (stream != asker && !pl_stream_can_await(stream, pl_load(use->number))) return false;
+  }
+  return true;
+}
+
 // Gives a block back to the arena, or else to `pending`.
 static pl_status evict(pl_block *block, pl_stream *asker, pl_urgency urgency, bool *freed) {
   pl_status status = free_in_stream_order(block, asker, urgency);
@@ -120,7 +130,7 @@ static pl_status evict(pl_block *block, pl_stream *asker, pl_urgency urgency, bo
     status = free_in_stream_order(block, asker, urgency);  // the poll may have left one user
     *freed = !block->address;
   }
-  if (!*freed && !status && urgency != PL_IF_CONVENIENT) {
+  if (!*freed && !status && urgency != PL_IF_CONVENIENT && can_await(block, asker)) {
     status = pl_resource_join(&block->resource, NULL);
     *freed = !status;
   }

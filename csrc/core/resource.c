@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "core/batch.h"
 #include "core/capture.h"
 #include "core/submit.h"
 
@@ -27,12 +28,24 @@ static pl_stream *retain_stream_of(pl_resource *resource, pl_use *use, uint64_t 
   return stream;
 }
 
+// An export that nobody reports the end of ends with its stream, on which no more work can come.
+static void end_endless_export(pl_use *use, pl_stream *stream) {
+  if (!pl_load(stream->abandoned) || !pl_load(stream->durable) || !pl_try_lock(&stream->lock)) return;
+  if (pl_load(use->stream) == stream && pl_load(use->exports) & ENDLESS_EXPORT) {
+    pl_store(use->number, pl_stream_now(stream));
+    atomic_fetch_and(&use->exports, ~ENDLESS_EXPORT);
+  }
+  pl_unlock(&stream->lock);
+}
+
 // Gives an entry whose work is done to `stream`. Launches find entries without a lock, so none is freed.
 static bool reassign(pl_resource *resource, pl_use *use, pl_stream *stream, bool crowded) {
   uint64_t number;
-  if (pl_load(use->exports)) return false;
+  if (pl_load(use->exports) & ~ENDLESS_EXPORT) return false;
   pl_stream *old = retain_stream_of(resource, use, &number);
-  bool taken = (crowded || pl_load(old->abandoned)) && pl_stream_poll(old, number) && pl_try_lock(&old->lock);
+  if (pl_load(use->exports)) end_endless_export(use, old);
+  bool taken = !pl_load(use->exports) && (crowded || pl_load(old->abandoned)) &&
+               pl_stream_poll(old, number) && pl_try_lock(&old->lock);
   if (taken) {
     pl_lock(&resource->device->lock);
     taken = pl_load(use->stream) == old && !pl_load(use->exports) &&
@@ -87,7 +100,8 @@ pl_status pl_resource_join(pl_resource *resource, pl_stream *stream) {
     uint64_t number;
     pl_stream *other = retain_stream_of(resource, use, &number);
     if (!other) continue;
-    pl_status status = stream ? pl_stream_follow(stream, other, number) : pl_stream_await(other, number);
+    pl_status status = pl_flush_entangled(other);
+    if (!status) status = stream ? pl_stream_follow(stream, other, number) : pl_stream_await(other, number);
     pl_stream_release(other);
     PL_TRY(status);
   }

@@ -153,7 +153,9 @@ pl_status pl_slot_pin(pl_stream *stream, const void *encoded, pl_hold *anchor, p
   for (*slot = NULL;;) {
     uint64_t awaited = 0;
     pl_lock(&table->lock);
+    pl_this_thread()->deaf = true;
     pl_status status = try_pin(stream, table, encoded, anchor, slot, &awaited);
+    pl_this_thread()->deaf = false;
     pl_unlock(&table->lock);
     if (status) return status;
     if (*slot) break;

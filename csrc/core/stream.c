@@ -5,6 +5,7 @@
 #include "core/batch.h"
 #include "core/capture.h"
 #include "core/fence.h"
+#include "core/holds.h"
 #include "core/slots.h"
 
 // Short waits are cheapest on the stream itself. Longer ones move to a fence, which work that other
@@ -65,6 +66,7 @@ static pl_stream *find_locked(pl_device *device, const pl_native_stream *handle)
 
 pl_status pl_stream_create(pl_device *device, int priority, pl_stream **stream) {
   PL_TRY(pl_device_check(device));
+  pl_holds_collect(device);  // a dropped stream lasts until someone sees that what it holds can go
   pl_stream *made = allocate(device, NULL);
   if (!made) return pl_fail_malloc();
   pl_status status = device->backend->stream_create(device, priority, &made->handle);

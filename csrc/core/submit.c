@@ -54,7 +54,7 @@ static PL_INLINE pl_status begin(pl_stream *stream, pl_uses *uses, const pl_laun
   }
   bool may_hold_back = launch && uses->in_batch;
   for (uint64_t kept_by = 0;;) {
-    pl_lock(&stream->lock);
+    PL_TRY(pl_lock_unless_interrupted(&stream->lock));
     uint64_t capture;
     pl_status status = pl_capture_query(stream, &capture);
     if (PL_LIKELY(!status && !capture)) {

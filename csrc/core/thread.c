@@ -13,10 +13,27 @@ pl_thread *pl_this_thread(void) {
   return &thread;
 }
 
+enum { NAP_NS = 1000000 };
+
+static bool lock_or_nap(pl_mutex *mutex) {
+  static const struct timespec look_again = {.tv_nsec = NAP_NS};
+  if (atomic_exchange(&mutex->state, PL_MUTEX_CONTENDED) == PL_MUTEX_FREE) return true;
+  syscall(SYS_futex, &mutex->state, FUTEX_WAIT_PRIVATE, PL_MUTEX_CONTENDED, &look_again, NULL, 0);
+  return false;
+}
+
 void pl_lock_slowly(pl_mutex *mutex) {
-  static const struct timespec look_again = {.tv_nsec = 1000000};
-  while (atomic_exchange(&mutex->state, PL_MUTEX_CONTENDED) != PL_MUTEX_FREE) {
-    syscall(SYS_futex, &mutex->state, FUTEX_WAIT_PRIVATE, PL_MUTEX_CONTENDED, &look_again, NULL, 0);
+  while (!lock_or_nap(mutex)) {
+  }
+}
+
+pl_status pl_lock_in_slices(pl_mutex *mutex) {
+  for (;;) {
+    pl_may_block();
+    for (int naps = 0; naps < PL_WAIT_SLICE_NS / NAP_NS; naps++) {
+      if (lock_or_nap(mutex)) return PL_OK;
+    }
+    PL_TRY(pl_check_signals());
   }
 }
 

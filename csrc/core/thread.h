@@ -11,6 +11,7 @@
 
 typedef struct {
   bool inside;     // in a call from the interpreter
+  bool deaf;       // it holds an outer lock, so signals have to wait
   void *detached;  // what `detach` gave, once the GIL is given up
   void *blocks;    // the layer above's; here because each thread-local variable costs a launch a call
 } pl_thread;
@@ -29,9 +30,10 @@ static inline void pl_may_block(void) {
   if (PL_LIKELY(thread->inside && !thread->detached)) thread->detached = pl_interpreter.detach();
 }
 
-// Call with no lock held.
+// Call with no lock held, unless the thread is deaf.
 static inline pl_status pl_check_signals(void) {
-  return pl_this_thread()->inside && pl_interpreter.interrupted() ? PL_INTERRUPTED : PL_OK;
+  const pl_thread *thread = pl_this_thread();
+  return thread->inside && !thread->deaf && pl_interpreter.interrupted() ? PL_INTERRUPTED : PL_OK;
 }
 
 // How long a wait may last before it looks at signals again.
@@ -45,6 +47,7 @@ enum { PL_MUTEX_FREE, PL_MUTEX_HELD, PL_MUTEX_CONTENDED };
 
 // Waits without giving way to the interpreter.
 PL_COLD void pl_lock_slowly(pl_mutex *mutex);
+PL_COLD pl_status pl_lock_in_slices(pl_mutex *mutex);
 PL_COLD void pl_mutex_wake(pl_mutex *mutex);
 
 static inline void pl_mutex_init(pl_mutex *mutex) { atomic_init(&mutex->state, PL_MUTEX_FREE); }
@@ -58,6 +61,11 @@ static inline void pl_lock(pl_mutex *mutex) {
   if (PL_LIKELY(pl_try_lock(mutex))) return;
   pl_may_block();
   pl_lock_slowly(mutex);
+}
+
+// For a stream's lock, which a launch into a full queue holds for as long as a kernel runs.
+static inline pl_status pl_lock_unless_interrupted(pl_mutex *mutex) {
+  return PL_LIKELY(pl_try_lock(mutex)) ? PL_OK : pl_lock_in_slices(mutex);
 }
 
 // An exchange would cost as much as locking. Without it a waiter that comes between the load and the store

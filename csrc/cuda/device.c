@@ -10,8 +10,14 @@ static pl_status synchronize(pl_device *device) {
   PL_CUDA_RETURN_IN_SCOPE(device, pl_cuda_status(device, cu.CtxSynchronize(), "cuCtxSynchronize"));
 }
 
+static pl_status record(pl_device *device, pl_native_event *event) {
+  PL_CUDA_RETURN_IN_SCOPE(
+      device, PL_CU(device, CtxRecordEvent, pl_load(pl_cuda_gpu_of(device)->context), (CUevent)event));
+}
+
 static void fill_backend(void) {
   backend.device_synchronize = synchronize;
+  backend.device_record = cu.CtxRecordEvent ? record : NULL;
   backend.device_take_fault = pl_device_check;
   backend.tensor_map_encode = pl_cuda_tensor_map_encode;
   backend.tensor_map_readdress = pl_cuda_tensor_map_readdress;

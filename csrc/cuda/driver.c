@@ -46,6 +46,7 @@ static pl_status load_symbols(void *library, int version) {
   };
   for (size_t i = 0; i < PL_COUNT(symbols); i++) {
     void **slot = symbols[i].slot;
+    if (symbols[i].version > version) continue;
     // The driver can succeed and give NULL.
     if (find(symbols[i].name, slot, symbols[i].version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, NULL) || !*slot) {
       return pl_fail(PL_FAILED, "the NVIDIA driver lacks %s: update or reinstall it", symbols[i].name);

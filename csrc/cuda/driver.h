@@ -9,7 +9,7 @@
 
 enum { PL_CUDA_OLDEST_DRIVER = 12040 };
 
-// X(name without "cu", version)
+// X(name without "cu", version). One that is newer than the oldest driver is NULL where the driver is older.
 #define PL_CUDA_SYMBOLS(X)                           \
   X(Init, 2000)                                      \
   X(GetErrorName, 6000)                              \
@@ -24,6 +24,7 @@ enum { PL_CUDA_OLDEST_DRIVER = 12040 };
   X(CtxSetCurrent, 4000)                             \
   X(CtxGetDevice, 2000)                              \
   X(CtxSynchronize, 2000)                            \
+  X(CtxRecordEvent, 12050)                           \
   X(ThreadExchangeStreamCaptureMode, 10010)          \
   X(StreamCreateWithPriority, 5050)                  \
   X(StreamDestroy, 4000)                             \

@@ -1,5 +1,6 @@
 #include "host/fork.h"
 
+#include "core/fork.h"
 #include "host/launch.h"
 #include "host/parallel.h"
 #include "host/stream.h"
@@ -20,6 +21,7 @@ static void in_child(void) {
   pl_host_streams_reset_after_fork();
   pl_host_fault_reset_after_fork();
   pl_unlock(&pl_host_state_lock);
+  pl_fork_host_is_ready();
 }
 
 pl_status pl_host_watch_forks(void) {

@@ -207,3 +207,89 @@ def test_many_dropped_graphs_go_without_deep_recursion(fake):
     thread.start()
     thread.join()
     assert fake.live()["graph_exec"] == 0
+
+
+def test_what_the_array_interface_has_shown_outlasts_close(fake):
+    pool = pl.MemoryPool()
+    buffer = pl.zeros(4, pool=pool)
+    address = buffer.__cuda_array_interface__["data"][0]
+    assert buffer.__cuda_array_interface__["data"][0] == address
+    buffer.close()
+    assert pl.zeros(4, pool=pool).ptr != address
+    del buffer
+    assert pool.allocated_bytes == 0
+
+
+USES = {
+    "launch": lambda stream, array: kernels.load()(array, 0, stream=stream),
+    "fill": lambda stream, array: stream.fill(array, 1),
+    "copy to": lambda stream, array: stream.copy(array, pl.zeros(4)),
+    "copy from": lambda stream, array: stream.copy(pl.zeros(4), array),
+    "copy to another GPU": lambda stream, array: stream.copy(pl.zeros(4, device=1), array),
+    "write": lambda stream, array: stream.write(array, pl.pinned_empty(4), blocking=False),
+    "read": lambda stream, array: stream.read(array, pl.pinned_empty(4), blocking=False),
+    "to_device": lambda stream, array: pl.to_device(array, stream=stream),
+}
+
+
+@pytest.mark.parametrize("current", [False, True], ids=["another stream", "the current stream"])
+@pytest.mark.parametrize("use", USES)
+def test_the_stream_of_the_array_interface_waits_for_any_use(fake, use, current):
+    ours, theirs = pl.Stream(), pl.Stream()
+    array = kernels.ForeignArray(pl.zeros(4), stream=theirs.handle)
+    with fake.hold(ours), theirs if current else pl.Stream():
+        USES[use](ours, array)
+        assert not theirs.query()
+    assert theirs.query()
+
+
+def test_streams_that_a_buffer_was_shown_on_do_not_pile_up(fake):
+    buffer = pl.zeros(4)
+    for _ in range(200):
+        with pl.Stream() as stream:
+            assert buffer.__cuda_array_interface__["stream"] == stream.handle
+    assert fake.live()["stream"] < 10
+
+
+def test_dropped_streams_that_hold_host_memory_do_not_pile_up(fake):
+    for _ in range(200):
+        pl.to_device(np.zeros(64), stream=pl.Stream())
+    assert fake.live()["stream"] < 10
+
+
+def test_a_handle_may_go_after_its_buffer_went_in_its_capture(fake):
+    handle, pool = fake.create_stream(), pl.MemoryPool(max_size=4096)
+    buffer = pl.empty(1024, stream=handle, pool=pool)
+    kernels.load()(buffer, 0, stream=handle)
+    with fake.capture(handle):
+        del buffer
+    fake.call("cuStreamDestroy_v2", handle)
+    assert pl.zeros(1024, pool=pool).numpy().sum() == 0
+    assert fake.take_violations() == []
+
+
+def test_a_handle_may_go_before_a_graph_that_ran_on_it(fake):
+    launch, handle = kernels.load(), fake.create_stream()
+    with pl.Stream().capture() as graph:
+        launch(None, 0)
+    graph.launch(handle)
+    fake.call("cuStreamDestroy_v2", handle)
+    del graph
+    assert (fake.take_violations(), fake.live()["graph_exec"]) == ([], 0)
+
+
+def test_a_stream_s_owner_goes_once_its_buffers_have(fake):
+    class Owner:
+        handle = fake.create_stream()
+
+        def __cuda_stream__(self):
+            return 0, self.handle
+
+    owner = Owner()
+    buffer, alive = pl.zeros(4, stream=owner), weakref.ref(owner)
+    del owner
+    kernels.settle()
+    assert alive() is not None
+    del buffer
+    kernels.settle()
+    assert alive() is None

@@ -125,9 +125,11 @@ def test_exit_with_queued_work_is_silent_and_leaves_the_driver_alone():
     assert (done.stdout, done.stderr) == ("", "")
 
 
+@pytest.mark.parametrize("version", [12040, 13000])
 @pytest.mark.parametrize("borrowed", [False, True], ids=["our stream", "another library's"])
 @pytest.mark.parametrize("wait", ["stream", "device", "event", "numpy", "read", "write"])
-def test_ctrl_c_interrupts_a_wait(fake, wait, borrowed):
+def test_ctrl_c_interrupts_a_wait(fake, wait, borrowed, version):
+    fake.settings.version = version
     stream = pl.Stream.wrap(fake.create_stream()) if borrowed else pl.Stream()
     launch, buffer = kernels.load(), pl.to_device([1, 2], stream=stream)
     waits = {

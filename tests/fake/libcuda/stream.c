@@ -123,12 +123,17 @@ static CUresult stream_await(Stream *stream, bool wait) {
   return await(stream, stream->submitted, wait);
 }
 
-CUresult context_synchronize(Context *context) {
+static CUresult check_no_capture(const Context *context) {
   for (Stream *stream = streams; stream; stream = stream->next) {
     if (stream->object.context != context || !stream->capture) continue;
     return capture_break(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
                          "its context was waited for");
   }
+  return CUDA_SUCCESS;
+}
+
+CUresult context_synchronize(Context *context) {
+  TRY(check_no_capture(context));
   for (Stream *stream = streams; stream; stream = stream->next) {
     if (stream->object.context == context) TRY(await(stream, stream->submitted, true));
   }
@@ -215,6 +220,23 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
   event->number = stream->submitted;
   event->capture = stream->capture;
   event->clock = stream->clock;
+  return CUDA_SUCCESS;
+}
+
+// On a stream of its own, which waits for all others.
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event) {
+  ENTER();
+  TRY(check(context, CONTEXT));
+  TRY(check(event, EVENT));
+  REQUIRE(event->object.context == context, CUDA_ERROR_INVALID_HANDLE, "the event is of another context");
+  TRY(check_no_capture(context));
+  Stream *all = stream_create(context, false);
+  for (Stream *other = all->next; other; other = other->next) {
+    if (other->object.context == context && other->first) enqueue(all, wait_for(other, other->submitted));
+  }
+  *event = (Event){event->object, event->timing, all, all->submitted};
+  destroy(all);
+  run_all();
   return CUDA_SUCCESS;
 }
 
