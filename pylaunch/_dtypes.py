@@ -72,3 +72,11 @@ def resolve(spelling: Any) -> np.dtype[Any]:
             spelling = getattr(ml_dtypes, spelling)
     dtype: np.dtype[Any] = np.dtype(spelling)
     return dtype
+
+
+def is_native(dtype: np.dtype[Any]) -> bool:
+    """Whether every number is in the machine's byte order; NumPy's ``isnative`` overlooks sub-arrays."""
+    base = dtype
+    while base.subdtype:
+        base = base.base
+    return base.isnative and all(is_native(base[name]) for name in base.names or ())

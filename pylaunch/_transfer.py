@@ -18,7 +18,7 @@ _LISTS = (list, tuple, range)
 def _native(dtype: np.dtype[Any]) -> np.dtype[Any]:
     if dtype.hasobject:
         raise TypeError(f"an array of {dtype} holds Python objects, which cannot be given to a device")
-    return dtype if dtype.isnative else dtype.newbyteorder("=")
+    return dtype if _dtypes.is_native(dtype) else dtype.newbyteorder("=")
 
 
 def _cast(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -112,7 +112,7 @@ def target_for(
     _check_types(buffer, out, array)
     if not array.flags.writeable:
         raise ValueError("out is read-only")
-    if array.flags.c_contiguous and array.dtype.isnative:
+    if array.flags.c_contiguous and _dtypes.is_native(array.dtype):
         return array, None
     if not blocking:
         raise ValueError("with blocking=False, out must be C-contiguous and in native byte order")

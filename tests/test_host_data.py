@@ -279,3 +279,20 @@ def test_one_transfer_above_4_gib(pl_stream):
     assert np.array_equal(values[every], marks)
     pl_stream.fill(x, 2**40 + 1)
     assert only_value(x[every]) == 2**40 + 1
+
+
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize(
+    "fields", [[("v", ">f4", (2,))], [("inner", [("v", ">f4", (2,))])], [("pairs", [("v", ">f4")], (2,))]]
+)
+def test_sub_arrays_in_records_are_swapped(pl_stream, fields, step):
+    swapped = np.array([1, 2, 3, 4], ">f4").view(fields)
+    native = swapped.dtype.newbyteorder("=")
+    x, out = pl.zeros(2 * step, native)[::step], np.zeros_like(swapped)
+    pl_stream.write(x, swapped)
+    for buffer in (x, pl.to_device(swapped), pl.to_device(swapped, fields)):
+        assert_same(buffer.numpy(), np.array([1, 2, 3, 4], "f4").view(native))
+    pl_stream.read(x, out)
+    assert_same(out, swapped)
+    with pytest.raises(ValueError, match="byte order"):
+        pl_stream.read(x, out, blocking=False)
