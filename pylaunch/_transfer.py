@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pylaunch import _core, _dtypes, _foreign
+from pylaunch import _core, _dtypes, _foreign, _gaps
 from pylaunch._core import DeviceBuffer, Stream
 from pylaunch._values import is_untyped
 
@@ -112,12 +112,19 @@ def target_for(
     _check_types(buffer, out, array)
     if not array.flags.writeable:
         raise ValueError("out is read-only")
-    if array.flags.c_contiguous and _dtypes.is_native(array.dtype):
+    is_plain = array.flags.c_contiguous and _dtypes.is_native(array.dtype)
+    # A blocking read can spare the gaps, so it need not take them on trust.
+    if is_plain and not _gaps.may_hide_data(array, trust_c_layout=not blocking):
         return array, None
     if not blocking:
-        raise ValueError("with blocking=False, out must be C-contiguous and in native byte order")
+        raise ValueError(
+            "with blocking=False whole records are written, and out is a view that may have other data "
+            "between its fields: read into an array of its own"
+            if is_plain
+            else "with blocking=False, out must be C-contiguous and in native byte order"
+        )
     landing = np.empty(array.shape, _native(array.dtype))
-    return landing, lambda: np.copyto(array, landing)
+    return landing, lambda: _gaps.copy_fields(array, landing)
 
 
 def _contiguous_like(stream: Stream, view: DeviceBuffer) -> DeviceBuffer:

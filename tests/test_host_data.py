@@ -296,3 +296,63 @@ def test_sub_arrays_in_records_are_swapped(pl_stream, fields, step):
     assert_same(out, swapped)
     with pytest.raises(ValueError, match="byte order"):
         pl_stream.read(x, out, blocking=False)
+
+
+PADDED = np.dtype([("x", "u1"), ("y", "f4")], align=True)
+TABLES = {
+    "between": lambda: np.zeros(3, [("x", "f4"), ("id", "i4"), ("y", "f4")]),
+    "before": lambda: np.zeros(3, [("id", "i4"), ("x", "f4"), ("y", "f4")]),
+    "after": lambda: np.zeros(3, [("x", "f4"), ("y", "f4"), ("id", "i4")]),
+    "like padding": lambda: np.zeros(3, np.dtype([("x", "u1"), ("id", "u1"), ("y", "f4")], align=True)),
+    "sub-arrays": lambda: np.zeros(3, [("x", "f4", 2), ("id", "i4"), ("y", PADDED, 2)]),
+    "nested": lambda: np.zeros(3, [("row", [("x", "f4"), ("id", "i4"), ("y", "f4")])])["row"],
+    "over bytes": lambda: np.zeros(36, "u1").view([("x", "f4"), ("id", "i4"), ("y", "f4")]),
+    "recarray": lambda: TABLES["like padding"]().view(np.recarray),
+    "sliced": lambda: TABLES["between"]()[::2],
+    "byte-swapped": lambda: np.zeros(3, [("x", ">f4"), ("id", ">i4"), ("y", ">f4")]),
+}
+
+
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("form", TABLES)
+def test_a_read_into_some_fields_leaves_the_others(pl_stream, form, step):
+    table = TABLES[form]()
+    table["id"] = 7
+    out = table[["x", "y"]]
+    x = pl.zeros(out.size * step, out.dtype.newbyteorder("="))[::step]
+    pl_stream.fill(x, 1)
+    pl_stream.read(x, out)
+    assert (out == np.ones_like(out)).all()
+    with pytest.raises(ValueError, match="blocking=False"):
+        pl_stream.read(x, out, blocking=False)
+    assert (table["id"] == 7).all()
+
+
+def test_a_read_leaves_fields_that_a_nested_record_hides(pl_stream):
+    table = np.ones(2, [("rows", [("x", "u1"), ("id", "u1", 3), ("y", "f4")], 2)])
+    out = table.view([("rows", PADDED, 2)])
+    pl_stream.read(pl.zeros(2, out.dtype), out)
+    assert table["rows"]["id"].all()
+    assert not table["rows"]["y"].any()
+
+
+@pytest.mark.parametrize("blocking", [True, False])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: np.zeros(3, PADDED),
+        lambda: np.zeros((2, 3), PADDED)[1],
+        lambda: np.zeros(3, PADDED).view(np.recarray),
+        lambda: np.zeros(1, [("id", "i4"), ("rows", PADDED, 3)])["rows"][0],
+        lambda: np.zeros(3, {"names": ["x"], "formats": ["f4"], "itemsize": 64}),
+        lambda: pl.pinned_empty(3, PADDED),
+        lambda: pl.pinned_empty(24, "u1").view(PADDED),
+        lambda: pl.pinned_empty(48, "u1").view([("rows", PADDED, 2)]),
+    ],
+)
+def test_padding_is_no_obstacle_to_a_read(pl_stream, make, blocking):
+    out = make()
+    expected = np.ones(3, out.dtype)
+    pl_stream.read(pl.to_device(expected), out, blocking=blocking)
+    pl_stream.synchronize()
+    assert (out == expected).all()
