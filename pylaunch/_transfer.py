@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pylaunch import _core, _dtypes, _foreign, _gaps
+from pylaunch._casts import cast, from_list
 from pylaunch._core import DeviceBuffer, Stream
 from pylaunch._values import is_untyped
 
@@ -19,40 +20,6 @@ def _native(dtype: np.dtype[Any]) -> np.dtype[Any]:
     if dtype.hasobject:
         raise TypeError(f"an array of {dtype} holds Python objects, which cannot be given to a device")
     return dtype if _dtypes.is_native(dtype) else dtype.newbyteorder("=")
-
-
-def _cast(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Convert as NumPy does, but refuse to change a value by more than a float's rounding."""
-    if values.dtype.kind in "SU" or (values.dtype.kind == "c" and dtype.kind != "c"):
-        raise TypeError(f"values of {values.dtype} cannot become {dtype}")
-    if values.dtype.hasobject and not all(hasattr(item, "__float__") for item in values.flat):
-        raise TypeError(f"only numbers can become {dtype}")
-    if dtype.kind in "iub" and values.size:
-        least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        with np.errstate(invalid="ignore"):
-            fractional = values[values % 1 != 0] if values.dtype.kind not in "iub" else []
-        if len(fractional):
-            raise TypeError(f"{fractional[0]} is not an integer, so it cannot become {dtype}")
-        for extreme in (int(values.min()), int(values.max())):
-            if not least <= extreme <= most:
-                raise OverflowError(f"{extreme} is out of range for {dtype}")
-    return values.astype(dtype, order="C")
-
-
-def _from_list(items: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
-    if dtype is not None and dtype.kind in "VSUmM" and dtype.type.__module__ == "numpy":
-        return np.array(items, dtype)
-    values = np.array(items)
-    integers = values.dtype.kind in "iub"
-    # NumPy makes floats or objects of integers that no one integer type holds.
-    if not integers and values.size and np.any(values.dtype.hasobject or _is_large(values)):
-        values = np.array(items, dtype=object)
-        integers = all(isinstance(item, (int, np.integer)) for item in values.flat)
-    return _cast(values, np.dtype("int32" if integers else "float32") if dtype is None else dtype)
-
-
-def _is_large(values: NDArray[Any]) -> Any:
-    return values.dtype == np.float64 and np.abs(values) >= 2.0**53
 
 
 def _host_array(data: Any) -> NDArray[Any]:
@@ -71,7 +38,7 @@ def _host_array(data: Any) -> NDArray[Any]:
 
 def _source_array(data: Any, list_dtype: np.dtype[Any] | None) -> NDArray[Any]:
     if isinstance(data, (*_LISTS, int, float)) and not isinstance(data, np.generic):
-        return _from_list(data, list_dtype)
+        return from_list(data, list_dtype)
     has_memory = hasattr(data, "__dlpack__") or hasattr(data, "__array_interface__")
     array = np.asarray(data) if hasattr(data, "__array__") and not has_memory else _host_array(data)
     return np.asarray(array, _native(array.dtype), order="C")
@@ -93,7 +60,7 @@ def initial_contents(data: Any, spelling: Any) -> NDArray[Any] | DeviceBuffer:
     array = _source_array(data, dtype)
     if dtype is None or dtype == array.dtype:
         return array
-    return array.view(dtype) if is_untyped(data) else _cast(array, dtype)
+    return array.view(dtype) if is_untyped(data) else cast(array, dtype)
 
 
 def source_for(buffer: DeviceBuffer, data: Any, blocking: bool) -> tuple[NDArray[Any], None]:
@@ -154,7 +121,7 @@ def element(dtype: np.dtype[Any], value: Any) -> bytes:
     """Return the bytes that ``fill`` repeats, for the types that the extension does not convert."""
     if _foreign.is_device_array(value):
         raise TypeError("fill takes one value, not a device array")
-    one = _from_list([value], dtype)
+    one = from_list([value], dtype)
     if one.shape != (1,):
         raise TypeError(f"fill takes one value of {dtype}, not {value!r}")
     return one.tobytes()

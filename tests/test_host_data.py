@@ -356,3 +356,120 @@ def test_padding_is_no_obstacle_to_a_read(pl_stream, make, blocking):
     pl_stream.read(pl.to_device(expected), out, blocking=blocking)
     pl_stream.synchronize()
     assert (out == expected).all()
+
+
+COUNTS = np.dtype([("n", "i4"), ("c", "u1")])
+NESTED = np.dtype([("inner", COUNTS), ("v", "i2", 2), ("rows", COUNTS, 2)])
+REORDERED = np.array([(1, 2)], [("c", "u1"), ("n", "i8")])
+
+
+@pytest.fixture(params=["to_device", "write", "strided write", "fill"])
+def store(request, pl_stream):
+    """Takes one Python value to the device as an element of a dtype, and back."""
+
+    def store(value, dtype):
+        if request.param == "to_device":
+            return pl.to_device([value, value], dtype).numpy()[1]
+        x = pl.zeros(4, dtype)[::2] if request.param == "strided write" else pl.zeros(2, dtype)
+        if request.param == "fill":
+            pl_stream.fill(x, value)
+        else:
+            pl_stream.write(x, [value, value])
+        return x.numpy()[1]
+
+    return store
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype", "error", "cause"),
+    [
+        ((1.7, 3), COUNTS, TypeError, "'n'.*1.7"),
+        ((1, np.int64(300)), COUNTS, OverflowError, "'c'.*300"),
+        (1.5, COUNTS, TypeError, "1.5"),
+        (np.array((1, 300), "i4, i4")[()], COUNTS, OverflowError, "300"),
+        (((1.7, 3), [1, 2], [(1, 2), (3, 4)]), NESTED, TypeError, "'inner'.*'n'.*1.7"),
+        (((1, 3), np.array([1, 1 << 15]), [(1, 2), (3, 4)]), NESTED, OverflowError, "'v'.*32768"),
+        (((1, 3), [1, 2], [(1, 2), (3.5, 4)]), NESTED, TypeError, "'rows'.*3.5"),
+        ((None,), [("a", "f4")], TypeError, "only numbers"),
+        ((b"abc",), [("tag", "S2")], ValueError, "too long"),
+        ((1000.0,), [("a", ml_dtypes.float8_e4m3fn)], OverflowError, "1000"),
+        (1000.0, "float8_e4m3fn", OverflowError, "1000"),
+        (np.inf, "float8_e5m2fnuz", OverflowError, "inf"),
+        (-1, "float8_e8m0fnu", OverflowError, "-1"),
+    ],
+)
+def test_a_value_that_its_field_or_type_cannot_hold_is_refused(store, value, dtype, error, cause):
+    with pytest.raises(error, match=cause):
+        store(value, dtype)
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [
+        ((2.0, True), COUNTS),
+        (1, NESTED),
+        (((1, 2), 3, (4, 5)), NESTED),
+        (((1, 2), (3, 4), [(5, 6), (7, 8)]), NESTED),
+        (np.ones((), NESTED)[()], NESTED),
+        ((2**64 - 1, 0.1, 1j, 1.5), [("a", "u8"), ("b", "f4"), ("c", "c8"), ("d", ml_dtypes.bfloat16)]),
+        ((b"ab", "c", b"de", "2020-01-02"), "S2, U3, V2, M8[D]"),
+        (450.0, ml_dtypes.float8_e4m3fn),
+        (np.nan, ml_dtypes.float8_e4m3fn),
+        (1e9, ml_dtypes.float8_e5m2),
+    ],
+)
+def test_values_that_fit_arrive_as_in_numpy(store, value, dtype):
+    assert store(value, dtype).tobytes() == np.array([value], dtype).tobytes()
+
+
+def test_records_in_a_list_are_matched_by_name(store):
+    assert store(REORDERED[0], COUNTS).tolist() == (2, 1)
+    nested = store((REORDERED[0], 0, [REORDERED[0], (3, 4)]), NESTED)
+    assert (nested["inner"].tolist(), nested["rows"].tolist()) == ((2, 1), [(2, 1), (3, 4)])
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype", "expected"),
+    [
+        (REORDERED, COUNTS, [(2, 1)]),
+        (REORDERED.view([("rows", REORDERED.dtype, (1,))]), [("rows", COUNTS, (1,))], [([(2, 1)],)]),
+        (np.array([(1, 2)], "f8, i8"), COUNTS, [(1, 2)]),
+        (np.array([1, 2]), COUNTS, [(1, 1), (2, 2)]),
+        (np.array([(1,), (2,)], [("v", "i8")]), [("v", "i2", 2)], [([1, 1],), ([2, 2],)]),
+        (np.array([(1.5,)], [("v", "f8")]), "float32", [1.5]),
+        (np.array([(b"ab", 1)], "S4, i8"), "S2, i1", [(b"ab", 1)]),
+        (np.array([(5, b"7")], "M8[s], S1"), COUNTS, [(5, 7)]),
+        ([("12", "0.5"), (3, b"2")], "i4, f4", [(12, 0.5), (3, 2)]),
+        ([], COUNTS, []),
+        ([], NESTED, []),
+        ((1, 2), COUNTS, (1, 2)),
+    ],
+)
+def test_records_are_converted_field_by_field(pl_device, values, dtype, expected):
+    assert_same(pl.to_device(values, dtype).numpy(), np.array(expected, dtype))
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype", "error"),
+    [
+        (np.array([(1.7, 3)], "f4, i4"), COUNTS, TypeError),
+        (np.array([(1, 300)], "f4, i4"), COUNTS, OverflowError),
+        (np.array([300]), COUNTS, OverflowError),
+        (np.array([("1", "300")], "U3, U3"), COUNTS, OverflowError),
+        (np.ones(1, [("c", "u1"), ("other", "u1")]), COUNTS, TypeError),
+        (np.ones(1, [("v", "f4", 3)]), [("v", "f4", 2)], ValueError),
+        (np.ones(1, [("v", "f4", 2)]), [("v", "f4")], ValueError),
+        (np.ones(1, [("v", "f4", 2)]), "float32", TypeError),
+        (np.array([1000.0]), "float8_e4m3fn", OverflowError),
+        ([1.5], ("i4", 2), TypeError),
+    ],
+)
+def test_a_conversion_that_would_lose_values_is_refused(pl_device, values, dtype, error):
+    with pytest.raises(error):
+        pl.to_device(values, dtype)
+
+
+@pytest.mark.parametrize("first", [np.uint64(2**24 + 1), np.array(2**24 + 1, "uint64")])
+def test_integers_of_mixed_signs_are_still_integers(pl_device, first):
+    assert_same(pl.to_device([first, -1]).numpy(), np.array([2**24 + 1, -1], "int32"))
+    assert pl.to_device([first, -1.0]).dtype == "float32"
