@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 from pylaunch import _core, _types
 from pylaunch._parameters import Parameter, settle_parameters
-from pylaunch._records import FieldCheck
+from pylaunch._records import FieldCheck, check_fp8
 from pylaunch._step import Step
 from pylaunch._types import ParamType
 
@@ -64,6 +65,8 @@ def _step(type_: ParamType, source: int, offset: int) -> Step:
     if type_.kind == "pointer":
         step = step._replace(dtype=type_.dtype, alignment=type_.pointee_alignment, writable=type_.writable)
         return step._replace(check=FieldCheck(type_.vector).check_elements) if type_.vector else step
+    if type_.kind == "opaque" and type_.dtype is not None:
+        return step._replace(check=functools.partial(check_fp8, type_.dtype))
     if type_.fields is None:
         return step
     fields = tuple(

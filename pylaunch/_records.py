@@ -56,6 +56,18 @@ class FieldCheck:
                 raise TypeError(f"its field {name!r} is at byte {offset}, and the value's at {offsets[name]}")
 
 
+def check_fp8(wanted: np.dtype[Any], value: object) -> None:
+    """Raise TypeError unless the value is of this fp8 type or plain bits, bare or in a struct."""
+    given = value.dtype if isinstance(value, np.generic) else None
+    if isinstance(value, (ctypes.Structure, ctypes.Union, ctypes.Array, ctypes._SimpleCData)):
+        given = _ctypes_dtype(type(value))
+    if given is None or not any(
+        leaf.type in (wanted.type, np.uint8) or _is_raw_bytes(leaf) for _, leaf in _dtype_leaves(given, 0)
+    ):
+        got = type(value).__name__ if given is None else given
+        raise TypeError(f"expected an ml_dtypes.{wanted}, or its bits as a NumPy uint8 or bytes, got {got}")
+
+
 def _is_raw_bytes(dtype: np.dtype[Any]) -> bool:
     return dtype.base.names is None and dtype.base.type in (np.void, np.bytes_)
 

@@ -58,8 +58,10 @@ def opaque_bytes(value: Any, size: int, check: Check) -> bytes:
     value = _as_record(value)
     if is_untyped(value):
         return bytes(value)
+    if check is not None:  # the type is known after all, as fp8's is
+        check(value)
     if isinstance(value, (np.generic, ctypes.Structure, ctypes.Union, ctypes.Array, ctypes._SimpleCData)):
-        return _typed_bytes(value, size, check)
+        return _typed_bytes(value, size, None)
     raise TypeError(
         f"the code tells only this parameter's size, {size} bytes, so a Python {type(value).__name__} would "
         'be a guess: pass a NumPy scalar, or give the types as in kernel(name, signature="*f32, i32")'

@@ -1,5 +1,6 @@
 """Scalars and pointers: each is converted or refused. Kernels hand back what they got."""
 
+import ctypes
 import enum
 import fractions
 import math
@@ -370,3 +371,39 @@ def test_enums_have_the_same_types_under_every_compiler(pl_device):
     __global__ void k(Plain, const Plain *, Large, Fixed, Scoped) {}"""
     params = pl.compile(source).kernel("k").params
     assert [param.type for param in params] == ["i32", "*i32", "u32", "u32", "u32"]
+
+
+FP8_SOURCE = """
+#include <cuda_fp8.h>
+extern "C" __global__ void one(__nv_fp8_e4m3 *out, __nv_fp8_e4m3 x) { *out = x; }
+extern "C" __global__ void two(__nv_fp8x2_e4m3 *out, __nv_fp8x2_e4m3 x) { *out = x; }
+"""
+
+
+@pytest.fixture(params=["compiler", "signature", "vector"])
+def echo_fp8(request, pl_device):
+    signature = ["*void", ml_dtypes.float8_e4m3fn] if request.param == "signature" else None
+    is_vector = request.param == "vector"
+    kernel = pl.compile(FP8_SOURCE).kernel("two" if is_vector else "one", signature)
+
+    def echo_fp8(value):
+        out = pl.zeros(2, "float8_e4m3fn")
+        kernel(out, (value, value) if is_vector else value, grid=1, block=1)
+        return float(out.numpy()[0])
+
+    return echo_fp8
+
+
+def test_fp8_by_value_takes_its_own_type_or_bits(echo_fp8):
+    three = ml_dtypes.float8_e4m3fn(3)
+    raw = three.tobytes()
+    record = np.array([(three,)], [("x", three.dtype)])
+    for value in (three, np.uint8(raw[0]), ctypes.c_uint8(raw[0]), raw, bytearray(raw), np.void(raw), record):
+        assert echo_fp8(value) == 3
+
+
+def test_fp8_by_value_refuses_other_types(echo_fp8):
+    others = (ml_dtypes.float8_e5m2(3), np.int8(3), np.True_, ctypes.c_int8(3), np.ones(1, [("x", "i1")]))
+    for value in (*others, np.float32(3), 3, 3.0, None):
+        with pytest.raises(TypeError, match=r"argument 1.*expected an ml_dtypes.float8_e4m3fn"):
+            echo_fp8(value)
