@@ -54,9 +54,11 @@ def initial_contents(data: Any, spelling: Any) -> NDArray[Any] | DeviceBuffer:
     dtype = None if spelling is None else _native(_dtypes.resolve(spelling))
     if _foreign.is_device_array(data):
         buffer = _core.asbuffer(data)
-        if dtype is not None and dtype != buffer.dtype:
+        if dtype is None or dtype == buffer.dtype:
+            return buffer
+        if not buffer._raw:
             raise TypeError(f"the device array is {buffer.dtype}, and a copy to {dtype} would have to cast")
-        return buffer
+        return buffer.view(dtype)
     array = _source_array(data, dtype)
     if dtype is None or dtype == array.dtype:
         return array

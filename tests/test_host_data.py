@@ -473,3 +473,17 @@ def test_a_conversion_that_would_lose_values_is_refused(pl_device, values, dtype
 def test_integers_of_mixed_signs_are_still_integers(pl_device, first):
     assert_same(pl.to_device([first, -1]).numpy(), np.array([2**24 + 1, -1], "int32"))
     assert pl.to_device([first, -1.0]).dtype == "float32"
+
+
+def test_to_device_gives_a_dtype_to_raw_bytes_on_a_device(pl_stream):
+    values, raw = np.array([1.5, -2], "float32"), pl.DeviceBuffer(8)
+    pl_stream.write(raw, values)
+    typed = pl.to_device(raw, "float32")
+    assert_same(pl.to_device(raw[4:], "float32").numpy(), values[1:])
+    assert_same(pl.to_device(raw, PADDED).numpy()["y"], values[1:])
+    pl_stream.fill(raw, 0)
+    assert_same(typed.numpy(), values)
+    with pytest.raises(ValueError, match="size"):
+        pl.to_device(raw[:7], "float32")
+    with pytest.raises(TypeError, match="cast"):
+        pl.to_device(pl.zeros(8, "uint8"), "float32")
