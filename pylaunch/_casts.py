@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,8 +25,10 @@ def cast(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         raise TypeError(f"values of {values.dtype} cannot become {dtype}")
     if values.dtype.hasobject and not all(hasattr(item, "__float__") for item in values.flat):
         raise TypeError(f"only numbers can become {dtype}")
-    if dtype.kind in "iub" and values.size:
+    if values.size and (dtype.kind in "iub" or dtype.name.startswith(("int", "uint"))):
         _check_integers(values, dtype)
+    if values.size and dtype.name.startswith(("float4_", "float6_")):
+        _check_no_saturation(values, dtype)
     result = values.astype(dtype, order="C")
     if dtype.type.__module__ == "ml_dtypes":
         _check_no_new_nan(values, result)
@@ -72,7 +75,8 @@ def _all_integers(items: Any, values: NDArray[Any]) -> bool:
 
 
 def _check_integers(values: NDArray[Any], dtype: np.dtype[Any]) -> None:
-    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    limits = sys.modules[dtype.type.__module__].iinfo  # NumPy's, or ml_dtypes'
+    least, most = (0, 1) if dtype.kind == "b" else (limits(dtype).min, limits(dtype).max)
     with np.errstate(invalid="ignore"):
         fractional = values[values % 1 != 0] if values.dtype.kind not in "iub" else []
     if len(fractional):
@@ -80,6 +84,14 @@ def _check_integers(values: NDArray[Any], dtype: np.dtype[Any]) -> None:
     for extreme in (int(values.min()), int(values.max())):
         if not least <= extreme <= most:
             raise OverflowError(f"{extreme} is out of range for {dtype}")
+
+
+def _check_no_saturation(values: NDArray[Any], dtype: np.dtype[Any]) -> None:
+    """A type with neither infinity nor NaN makes its largest value, or zero, of what it cannot hold."""
+    info = sys.modules["ml_dtypes"].finfo(dtype)
+    limit = float(info.max) + float(info.eps) * 2.0 ** (info.maxexp - 2)  # half a step above the largest
+    if (lost := values[~(np.abs(values.astype(np.float64)) < limit)]).size:
+        raise OverflowError(f"{lost[0]} is out of range for {dtype}")
 
 
 def _check_no_new_nan(values: NDArray[Any], result: NDArray[Any]) -> None:

@@ -96,6 +96,11 @@ def target_for(
     return landing, lambda: _gaps.copy_fields(array, landing)
 
 
+def refuse_hidden_columns(array: NDArray[Any]) -> None:
+    if _gaps.may_hide_data(array, trust_c_layout=True):
+        raise ValueError("whole records are written, and this view may have other data between its fields")
+
+
 def _contiguous_like(stream: Stream, view: DeviceBuffer) -> DeviceBuffer:
     if view._raw:
         return DeviceBuffer(view.nbytes, stream=stream)

@@ -487,3 +487,32 @@ def test_to_device_gives_a_dtype_to_raw_bytes_on_a_device(pl_stream):
         pl.to_device(raw[:7], "float32")
     with pytest.raises(TypeError, match="cast"):
         pl.to_device(pl.zeros(8, "uint8"), "float32")
+
+
+@pytest.mark.parametrize(
+    ("name", "fits", "gives", "beyond"),
+    [
+        ("int4", -8, -8, 8),
+        ("uint4", 15, 15, -1),
+        ("float4_e2m1fn", 6.9, 6, 7),
+        ("float6_e3m2fn", -29, -28, 30),
+    ],
+)
+def test_types_of_less_than_a_byte_refuse_what_they_cannot_hold(pl_device, name, fits, gives, beyond):
+    dtype = getattr(ml_dtypes, name, None) or pytest.skip("needs a newer ml_dtypes")
+    assert pl.to_device([fits], dtype).numpy().astype("float32") == gives
+    with pytest.raises(OverflowError):
+        pl.to_device([beyond], dtype)
+
+
+def test_a_view_of_some_columns_is_not_written_as_whole_records():
+    table = np.array([(1, 7, 2)], [("x", "f4"), ("id", "i4"), ("y", "f4")])
+    stream, view = pl.Stream("host"), table[["x", "y"]]
+    zeros = pl.zeros(1, view.dtype, stream=stream)
+    for write, source in ((stream.fill, (0, 0)), (stream.write, [(0, 0)]), (stream.copy, zeros)):
+        with pytest.raises(ValueError, match="between its fields"):
+            write(view, source)
+    assert table.tolist() == [(1, 7, 2)]
+    stream.fill(table, (3, 4, 5))
+    stream.synchronize()
+    assert table.tolist() == [(3, 4, 5)]

@@ -95,6 +95,17 @@ static py_buffer *operand(py_call *call, PyObject *array) {
   return !buffer || py_call_keep(call, (PyObject *)buffer) < 0 ? NULL : buffer;
 }
 
+// Whole records are written, which would reach the columns that a view of some fields leaves out.
+static py_buffer *destination(py_call *call, PyObject *array) {
+  if (PyArray_Check(array) && PyDataType_HASFIELDS(PyArray_DESCR((PyArrayObject *)array)) &&
+      call->device->is_host) {
+    PyObject *done = py_call_python("pylaunch._transfer", "refuse_hidden_columns", "(O)", array);
+    if (!done) return NULL;
+    Py_DECREF(done);
+  }
+  return operand(call, array);
+}
+
 // The producer's stream is not drawn into a capture.
 static pl_status hold_back(pl_stream *producer, pl_stream *stream) {
   bool ours, theirs;
@@ -119,7 +130,7 @@ static PyObject *transfer_method(const py_signature *signature, py_direction dir
       py_read_flag(values[3], &blocking) < 0 || py_call_begin(&call, NULL, stream) < 0) {
     return NULL;
   }
-  py_buffer *buffer = operand(&call, values[0]);
+  py_buffer *buffer = (direction == PY_UPLOAD ? destination : operand)(&call, values[0]);
   bool done = buffer && transfer(&call, buffer, values[1], offset, direction, blocking) == 0;
   return py_call_end_with_none(&call, done ? py_call_hand_back(&call, buffer, values[0]) : -1);
 }
@@ -217,7 +228,7 @@ PyObject *py_stream_copy(PyObject *self, PyObject *const *args, Py_ssize_t count
   py_call call;
   if (py_parse(&signature, args, count, keywords, values) < 0 || py_call_begin(&call, NULL, self) < 0)
     return NULL;
-  py_buffer *target = operand(&call, values[0]), *source = target ? operand(&call, values[1]) : NULL;
+  py_buffer *target = destination(&call, values[0]), *source = target ? operand(&call, values[1]) : NULL;
   bool done =
       source && py_call_copy(&call, target, source) == 0 && py_call_hand_back(&call, target, values[0]) == 0;
   return py_call_end_with_none(&call, done ? py_call_hand_back(&call, source, values[1]) : -1);
@@ -254,7 +265,7 @@ PyObject *py_stream_fill(PyObject *self, PyObject *const *args, Py_ssize_t count
   py_call call;
   if (py_parse(&signature, args, count, keywords, values) < 0 || py_call_begin(&call, NULL, self) < 0)
     return NULL;
-  py_buffer *buffer = operand(&call, values[0]);
+  py_buffer *buffer = destination(&call, values[0]);
   bool done = buffer && fill(&call, buffer, values[1]) == 0;
   return py_call_end_with_none(&call, done ? py_call_hand_back(&call, buffer, values[0]) : -1);
 }

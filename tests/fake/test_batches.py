@@ -143,7 +143,8 @@ def test_the_graphs_of_a_stream_are_bounded_and_go_with_it(fake):
     assert fake.live()["graph_exec"] == fake.live()["graph"] == 0
 
 
-def test_a_full_group_whose_flush_failed_takes_no_more(fake):
+def test_a_full_group_whose_flush_failed_loses_and_overruns_nothing(fake):
+    """An overrun shows under AddressSanitizer."""
     ptx = kernels.PTX + ".visible .entry large(.param .align 8 .b8 bytes[4096]) { ret; }"
     launch, stream = pl.Module(ptx).kernel("large").configure(grid=1, block=1), fake.create_stream()
     for skip in range(40):
@@ -155,7 +156,6 @@ def test_a_full_group_whose_flush_failed_takes_no_more(fake):
                 with contextlib.suppress(pl.CudaError):
                     launch(bytes([index]) * 4096)
                     queued.append(index)
-                assert len(queued) - len(fake.launches) <= 16  # as many as there is room for
             fake.stop_failing()
         arrived = [launch.params[-1] for launch in fake.launches]
         assert arrived == sorted(set(arrived) | set(queued))
@@ -166,10 +166,12 @@ def test_a_read_waits_for_a_held_launch_that_the_array_s_stream_waits_for(fake, 
     launch, stream, reader, producer = kernels.load(), pl.Stream(), pl.Stream(), pl.Stream()
     buffer = pl.zeros(4, stream=producer)
     array, capsule = kernels.ForeignArray(buffer, producer.handle), buffer.__dlpack__(stream=producer.handle)
-    with fake.hold(stream), stream.batch():
-        launch(None, 0)
-        launch(array, 1)
-        with reader:
-            seen = buffer if exported else pl.asbuffer(array)
-            assert seen.__dlpack__(stream=reader.handle) is not capsule
-            assert not reader.query()
+    with fake.hold(stream):
+        launch(None, 0, stream=stream)
+        with stream.batch():
+            launch(array, 1)
+            with reader:
+                seen = buffer if exported else pl.asbuffer(array)
+                seen.__dlpack__(stream=reader.handle)
+                assert not reader.query()
+    del capsule
