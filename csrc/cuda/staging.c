@@ -3,17 +3,14 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
 
+#include "cuda/bulk_copy.h"
 #include "cuda/entries.h"
 
 enum {
   SLOT_BYTES = 4 << 20,
-  FEWEST_SLOTS = 4,
-  MOST_SLOTS = 16,  // and threads
+  FEWEST_SLOTS = 4,  // and those of an upload that stays in the processor's cache
+  MOST_SLOTS = 16,   // and threads
   // What a thread takes at a time. The bus waits for the first slot of an upload, so all help with that.
   UPLOAD_PIECE_BYTES = 256 << 10,
   // Threads that fault on the same huge page of a new array would each clear one.
@@ -25,6 +22,7 @@ struct pl_cuda_staging {
   CUstream stream;
   char *ring;
   size_t slot_count, thread_count;
+  bool can_use_cache;
   CUevent arrived[MOST_SLOTS];
 };
 
@@ -32,10 +30,10 @@ struct pl_cuda_staging {
 typedef struct {
   pl_device *device;
   const struct pl_cuda_staging *staging;
-  bool upload;
+  bool upload, through_cache;
   char *host;
   uintptr_t gpu;
-  size_t size;
+  size_t size, slot_count;
   _Atomic size_t claimed;
   struct {
     _Atomic size_t moved;            // bytes of its present part that threads have copied
@@ -50,38 +48,11 @@ static size_t size_of_part(const job *job, size_t part) {
   return smaller(SLOT_BYTES, job->size - part * SLOT_BYTES);
 }
 
-// Nobody reads these bytes soon, so they are of no use in the processor's cache.
-static void copy_past_cache(char *target, const char *source, size_t size) {
-  size_t done = 0;
-#ifdef __SSE2__
-  enum { LINE = 64, PAGE = 4096, PAGES = 4, STRIDE = PAGES * PAGE };
-  done = smaller(-(uintptr_t)target % LINE, size);
-  memcpy(target, source, done);
-  // The processor fetches ahead within each page, so reading a few at once keeps more on its way.
-  for (; done + STRIDE <= size; done += STRIDE) {
-    for (size_t line = done; line < done + PAGE; line += LINE) {
-      for (size_t at = line; at < line + STRIDE; at += PAGE) {
-        const __m128i *from = (const __m128i *)(source + at);
-        __m128i a = _mm_loadu_si128(from), b = _mm_loadu_si128(from + 1);
-        __m128i c = _mm_loadu_si128(from + 2), d = _mm_loadu_si128(from + 3);
-        __m128i *to = (__m128i *)(target + at);
-        _mm_stream_si128(to, a);
-        _mm_stream_si128(to + 1, b);
-        _mm_stream_si128(to + 2, c);
-        _mm_stream_si128(to + 3, d);
-      }
-    }
-  }
-  _mm_sfence();
-#endif
-  memcpy(target + done, source + done, size - done);
-}
-
 // Queues the transfer of a part, if there is such a part.
 static pl_status transfer(job *job, size_t part) {
   if (part * SLOT_BYTES >= job->size) return PL_OK;
   const struct pl_cuda_staging *staging = job->staging;
-  size_t slot = part % staging->slot_count, size = size_of_part(job, part);
+  size_t slot = part % job->slot_count, size = size_of_part(job, part);
   char *staged = staging->ring + slot * SLOT_BYTES;
   uintptr_t gpu = job->gpu + part * SLOT_BYTES;
   PL_TRY(job->upload ? PL_CU(job->device, MemcpyHtoDAsync, gpu, staged, size, staging->stream)
@@ -105,13 +76,16 @@ static pl_status await_transfers(job *job, size_t slot, size_t count) {
 }
 
 static pl_status move_pieces(job *job) {
-  size_t slot_count = job->staging->slot_count,
-         piece = job->upload ? UPLOAD_PIECE_BYTES : DOWNLOAD_PIECE_BYTES;
+  size_t slot_count = job->slot_count, piece = job->upload ? UPLOAD_PIECE_BYTES : DOWNLOAD_PIECE_BYTES;
   for (size_t offset; (offset = atomic_fetch_add(&job->claimed, piece)) < job->size;) {
     size_t part = offset / SLOT_BYTES, slot = part % slot_count, size = smaller(piece, job->size - offset);
     char *staged = job->staging->ring + slot * SLOT_BYTES + offset % SLOT_BYTES, *host = job->host + offset;
     PL_TRY(await_transfers(job, slot, part / slot_count + !job->upload));
-    copy_past_cache(job->upload ? staged : host, job->upload ? host : staged, size);
+    if (job->through_cache) {
+      pl_copy_to_shared_cache(staged, host, size);
+    } else {
+      pl_copy_past_cache(job->upload ? staged : host, job->upload ? host : staged, size);
+    }
     if (atomic_fetch_add(&job->slots[slot].moved, size) + size < size_of_part(job, part)) continue;
     pl_store(job->slots[slot].moved, 0);
     PL_TRY(transfer(job, job->upload ? part : part + slot_count));
@@ -128,6 +102,7 @@ static void *help(void *context) {
 }
 
 static pl_status make_ring(pl_device *device, struct pl_cuda_staging *staging) {
+  staging->can_use_cache = pl_can_copy_to_shared_cache();
   staging->thread_count = smaller(pl_processor_count(), MOST_SLOTS);
   staging->slot_count = staging->thread_count > FEWEST_SLOTS ? staging->thread_count : FEWEST_SLOTS;
   for (size_t i = 0; i < staging->slot_count; i++) {
@@ -141,7 +116,7 @@ static pl_status make_ring(pl_device *device, struct pl_cuda_staging *staging) {
 }
 
 static pl_status run(job *job) {
-  for (size_t part = 0; !job->upload && part < job->staging->slot_count; part++) PL_TRY(transfer(job, part));
+  for (size_t part = 0; !job->upload && part < job->slot_count; part++) PL_TRY(transfer(job, part));
   size_t wanted = smaller(job->size / BYTES_WORTH_A_THREAD, job->staging->thread_count), count = 1;
   // Signals belong to the interpreter's threads. Threads that cannot start leave their share to the rest.
   sigset_t all, before;
@@ -160,8 +135,11 @@ static pl_status queue(pl_device *device, struct pl_cuda_staging *staging, pl_lo
   if (size < SLOT_BYTES)  // not worth making the ring for
     return device->backend->copy(device, (pl_native_stream *)staging->stream, target, source, size);
   if (!staging->ring) PL_TRY(make_ring(device, staging));
-  pl_location host = target.device ? source : target, gpu = target.device ? target : source;
-  return run(&(job){device, staging, target.device != NULL, (char *)host.address, gpu.address, size});
+  bool upload = target.device, through_cache = upload && staging->can_use_cache;
+  pl_location host = upload ? source : target, gpu = upload ? target : source;
+  size_t slot_count = through_cache ? FEWEST_SLOTS : staging->slot_count;
+  return run(
+      &(job){device, staging, upload, through_cache, (char *)host.address, gpu.address, size, slot_count});
 }
 
 static pl_status copy_and_wait(pl_cuda_gpu *gpu, pl_location target, pl_location source, size_t size) {
