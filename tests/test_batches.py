@@ -10,13 +10,8 @@ import pylaunch as pl
 
 pytestmark = pytest.mark.pl_disable("guards", "poison", "leaks")
 
-STEPS = range(1, 150)
-
-
-@pytest.fixture
-def long_queues(request):
-    if request.config.option.pl_sanitize:
-        pytest.skip("under compute-sanitizer, this many launches wait for the stream")
+# More than a group, and twice fits in a stream's queue under compute-sanitizer, which holds 255 launches.
+STEPS = range(1, 110)
 
 
 def mix_steps(x):
@@ -152,7 +147,7 @@ def test_an_export_submits_first(stream):
         assert only_value(read_with(consumer, x)) == mixed(*STEPS)
 
 
-def test_a_launch_from_another_thread_keeps_its_place(stream, long_queues):
+def test_a_launch_from_another_thread_keeps_its_place(stream):
     x, launch = filled(0), kernels_on(stream.device).mix
     with gated(stream), stream.batch():
         mix_steps(x)
@@ -191,7 +186,7 @@ def test_batches_nest_on_one_stream_and_on_two(stream):
     assert (only_value(x), only_value(y)) == (mixed(*STEPS, *STEPS, 999, *STEPS), mixed(*STEPS))
 
 
-def test_arguments_are_checked_at_the_call(stream, long_queues):
+def test_arguments_are_checked_at_the_call(stream):
     x = filled(0)
     with gated(stream), stream.batch():
         mix_steps(x)
