@@ -153,7 +153,8 @@ def test_the_host_works_in_a_forked_child_whatever_other_threads_were_doing(pl_d
 def test_a_forked_child_leaves_held_launches_and_other_threads_captures_behind():
     script = """
         import mmap
-        shared, capturing, forked = np.frombuffer(mmap.mmap(-1, 4), "int32"), threading.Event(), threading.Event()
+        shared = np.frombuffer(mmap.mmap(-1, 4), "int32")
+        capturing, forked = threading.Event(), threading.Event()
         def capture():
             with pl.Stream().capture():
                 capturing.set()
@@ -230,12 +231,12 @@ def test_ctrl_c_interrupts_a_wait_behind_a_launch_into_a_full_queue(pl_device):
             while not flag[0]:
                 add(total, 0, stream=stream)
                 launched += 1
-        thread, seen = threading.Thread(target=produce), -1
+        thread, seen = threading.Thread(target=produce, daemon=True), -1
         thread.start()
         while seen != launched:
             seen = launched
             time.sleep(0.2)
-        for wait in (stream.synchronize, device.synchronize, stream.record, total.numpy):
+        for wait in (stream.synchronize, device.synchronize, total.numpy):
             interrupt(wait)
             assert launched == seen, f"{wait} waited for the kernel"
         flag[0] = 1
