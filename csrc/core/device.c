@@ -95,24 +95,28 @@ static pl_status await_whole_device(pl_device *device) {
   return status;
 }
 
+// A borrowed handle may be gone, so work that is left on one can only be awaited with the whole device.
+static pl_status await_known_streams(pl_stream *current, pl_stream **streams, const uint64_t *numbers,
+                                     size_t count, bool *work_is_left) {
+  for (size_t i = 0; i < count; i++) {
+    if (pl_load(streams[i]->durable) || streams[i] == current)
+      PL_TRY(pl_stream_drain(streams[i], numbers[i]));
+  }
+  for (size_t i = 0; i < count; i++) *work_is_left |= !pl_stream_reached(streams[i], numbers[i] - 1);
+  return PL_OK;
+}
+
 static pl_status wait_for_all(pl_stream *current, pl_stream **streams, uint64_t *numbers, size_t count) {
   for (size_t i = 0; i < count; i++) {
     if (pl_load(streams[i]->durable)) PL_TRY(pl_refuse_in_capture(streams[i], synchronizing));
     PL_TRY(pl_flush(streams[i], &numbers[i]));
   }
   // Signals interrupt these waits, and leave little for the one that they cannot.
-  for (size_t i = 0; i < count; i++) {
-    if (pl_load(streams[i]->durable) || streams[i] == current)
-      PL_TRY(pl_stream_drain(streams[i], numbers[i]));
-  }
-  // A borrowed handle may be gone, so work that is left on one can only be awaited with the whole device.
   pl_device *device = current->device;
   bool work_is_left = false;
-  if (device->backend->device_record) {
-    PL_TRY(await_whole_device(device));
-  } else {
-    for (size_t i = 0; i < count; i++) work_is_left |= !pl_stream_reached(streams[i], numbers[i] - 1);
-  }
+  PL_TRY(device->backend->device_record
+             ? await_whole_device(device)
+             : await_known_streams(current, streams, numbers, count, &work_is_left));
   PL_TRY(work_is_left ? pl_errand_run(synchronize_in_turn, device) : synchronize_in_turn(device));
   for (size_t i = 0; i < count; i++) pl_stream_complete(streams[i], numbers[i]);
   return PL_OK;
