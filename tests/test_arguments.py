@@ -71,21 +71,29 @@ def module(pl_device):
     return pl.compile(SOURCE, names=NAMES)
 
 
+@pytest.fixture(params=["by keywords", "configured"])
+def launch(request):
+    """A configured launch packs the usual arguments on a path of its own."""
+    if request.param == "configured":
+        return lambda kernel, *arguments: kernel.configure(grid=1, block=1)(*arguments)
+    return lambda kernel, *arguments: kernel(*arguments, grid=1, block=1)
+
+
 @pytest.fixture
-def echo(module):
+def echo(module, launch):
     def echo(ctype, value):
         out = pl.zeros(1, {**INTEGERS, **FLOATS, "bool": "bool"}[ctype])
-        module.kernel(f"value<{ctype}>")(out, value, grid=1, block=1)
+        launch(module.kernel(f"value<{ctype}>"), out, value)
         return out.numpy()[0]
 
     return echo
 
 
 @pytest.fixture
-def address(module):
+def address(module, launch):
     def address(ctype, value, **options):
         out = pl.zeros(1, "uint64")
-        module.kernel(f"address<{ctype}>", **options)(out, value, grid=1, block=1)
+        launch(module.kernel(f"address<{ctype}>", **options), out, value)
         return int(out.numpy()[0])
 
     return address

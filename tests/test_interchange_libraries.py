@@ -102,6 +102,29 @@ def test_lazily_conjugated_and_negated_tensors_are_refused(torch):
             use(negated)
 
 
+def test_a_configured_launch_checks_tensors_among_other_arguments(torch, pl_device):
+    source = "__global__ void add(float *out, const float *x, const float4 *y) { *out = *x + y->w; }"
+    add = pl.compile(source).kernel("add").configure(grid=1, block=1)
+    out, values = torch.zeros(1), torch.arange(16.0)
+    for x, expected in ((values[2:], 9), (pl.to_device([1.0]), 8), (values[3:].data_ptr(), 10)):
+        add(out, x, values[4:])
+        pl_device.synchronize()
+        assert out.item() == expected
+    refused = [
+        (values.double(), TypeError, "float64"),
+        (values[::2], ValueError, "contiguous"),
+        (values[1:], ValueError, "align"),
+        (torch.ones(4, device="meta"), ValueError, ""),
+    ]
+    if pl_device.kind != "host":
+        refused.append((values.cpu(), ValueError, "host memory"))
+    for y, error, complaint in refused:
+        with pytest.raises(error, match=f"argument 2.*{complaint}"):
+            add(out, values, y)
+    pl_device.synchronize()
+    assert out.item() == 10
+
+
 def test_tensors_with_no_plain_memory_are_refused(torch):
     for tensor in (torch.ones(4, device="meta"), torch.eye(2, device="cpu").to_sparse()):
         with pytest.raises((TypeError, ValueError, BufferError, RuntimeError)):

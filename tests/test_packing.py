@@ -63,10 +63,11 @@ def test_block_functions_get_the_struct_that_ctypes_makes(signature, data):
 
     kernel = pl.Kernel.from_address(ctypes.cast(function, ctypes.c_void_p).value, list(signature))
     kernel(*values, grid=1, block=1)
+    kernel.configure(grid=1, block=1)(*values)
     pl.Device("host").synchronize()
 
     assert [param[1:] for param in kernel.params] == places
-    assert received == [bytes(layout(*c_value(signature, values)))[:size]]
+    assert received == [bytes(layout(*c_value(signature, values)))[:size]] * 2
 
 
 def test_compiled_kernels_get_every_argument(pl_device):
@@ -89,9 +90,30 @@ def test_compiled_kernels_get_every_argument(pl_device):
     module = pl.compile(source)
     for number, types in enumerate(signatures):
         values = [rng.getrandbits(ranges[ctype]) for ctype in types]
-        out = pl.zeros(len(types), "float64")
-        module.kernel(f"k{number}")(*values, out, grid=1, block=1)
-        assert out.numpy().tolist() == values
+        kernel, out = module.kernel(f"k{number}"), pl.zeros((2, len(types)), "float64")
+        kernel(*values, out[0], grid=1, block=1)
+        kernel.configure(grid=1, block=1)(*values, out[1])
+        assert out.numpy().tolist() == [values] * 2
+
+
+@pytest.mark.pl_disable("guards", "poison", "leaks")
+@pytest.mark.parametrize("count", [2, 31, 32, 33, 70])
+def test_a_configured_launch_keeps_no_buffer_wherever_an_unusual_argument_stands(pl_device, count):
+    source = f"""__global__ void number({", ".join(f"int *p{i}" for i in range(count))}) {{
+        {"".join(f"*p{i} += {i};" for i in range(count))}
+    }}"""
+    launch, pool = pl.compile(source).kernel("number").configure(grid=1, block=1), pl.MemoryPool()
+    buffers = [pl.zeros(1, "int32", pool=pool) for _ in range(count)]
+    launch(*buffers)
+    for at in range(count):
+        launch(*buffers[:at], buffers[at].ptr, *buffers[at + 1 :])
+        with pytest.raises(TypeError, match=f"argument {at} "):
+            launch(*buffers[:at], 1.5, *buffers[at + 1 :])
+    assert [buffer.numpy()[0] for buffer in buffers] == [i * (count + 1) for i in range(count)]
+    for buffer in buffers:
+        buffer.close()
+    pl_device.synchronize()
+    assert pool.allocated_bytes == 0
 
 
 def test_from_address_refuses_bad_input():

@@ -9,9 +9,9 @@
 typedef enum { QUEUED, HELD_BACK, CAPTURED } fate;
 
 // Notes the work's number on each resource. False if there is one that this stream has not met.
-static inline bool note_uses(pl_stream *stream, const pl_uses *uses, uint64_t number) {
-  pl_resource *const *resources = uses->resources;
-  for (size_t i = uses->resource_count; i--;) {
+static inline bool note_uses(pl_stream *stream, pl_resource *const *resources, size_t count,
+                             uint64_t number) {
+  for (size_t i = count; i--;) {
     pl_use *use = pl_resource_find_use(resources[i], stream);
     if (PL_UNLIKELY(!use)) return false;
     pl_store(use->number, number);
@@ -62,7 +62,7 @@ static PL_INLINE pl_status begin(pl_stream *stream, pl_uses *uses, const pl_laun
       if (*fate == QUEUED && PL_UNLIKELY(pl_batch_holds_back(stream))) status = pl_flush_locked(stream);
       if (PL_LIKELY(!status)) {
         uint64_t number = pl_stream_take_number(stream);
-        if (PL_UNLIKELY(!note_uses(stream, uses, number))) {
+        if (PL_UNLIKELY(!note_uses(stream, uses->resources, uses->resource_count, number))) {
           pl_unlock(&stream->lock);
           PL_TRY(introduce_all(stream, uses));
           may_hold_back = *fate == HELD_BACK;  // the number just spent would hide an idle stream
@@ -105,6 +105,28 @@ pl_status pl_submit_launch(pl_stream *stream, const pl_launch *launch, pl_uses *
   pl_status status =
       fate == HELD_BACK ? pl_batch_add(stream, launch, uses) : pl_launch_plainly(stream, launch);
   return finish(stream, uses, fate, status);
+}
+
+static PL_DETOUR pl_status submit_in_full(pl_stream *stream, const pl_launch *launch, pl_resource **resources,
+                                          size_t count) {
+  return pl_submit_launch(stream, launch, &(pl_uses){resources, .resource_count = (uint32_t)count});
+}
+
+// With the lock held: whether `begin` would only number the work.
+static inline bool has_nothing_to_mind(pl_stream *stream) {
+  return !pl_stream_may_defer(stream) && PL_LIKELY(!pl_load(stream->device->lost)) &&
+         PL_LIKELY(!pl_load(stream->device->entangled)) && PL_LIKELY(!pl_batch_holds_back(stream));
+}
+
+pl_status pl_submit_simple_launch(pl_stream *stream, const pl_launch *launch, pl_resource **resources,
+                                  size_t count) {
+  if (PL_UNLIKELY(!pl_try_lock(&stream->lock))) return submit_in_full(stream, launch, resources, count);
+  if (!has_nothing_to_mind(stream) ||
+      PL_UNLIKELY(!note_uses(stream, resources, count, pl_stream_take_number(stream)))) {
+    pl_unlock(&stream->lock);
+    return submit_in_full(stream, launch, resources, count);
+  }
+  return finish(stream, &(pl_uses){0}, QUEUED, pl_launch_plainly(stream, launch));
 }
 
 pl_status pl_submit(pl_stream *stream, pl_work work, pl_uses *uses) {

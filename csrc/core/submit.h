@@ -29,6 +29,14 @@ typedef struct {
 // The configuration has been prepared, and `uses` includes the kernel's module.
 pl_status pl_submit_launch(pl_stream *stream, const pl_launch *launch, pl_uses *uses);
 
+// False if a launch is sure to be queued at once, and neither held back nor captured.
+static inline bool pl_stream_may_defer(pl_stream *stream) {
+  return PL_UNLIKELY(pl_load(stream->batches)) || PL_UNLIKELY(pl_load(stream->exposed));
+}
+// pl_submit_launch for a thread with no batch on the stream, and a launch that uses only `resources`.
+pl_status pl_submit_simple_launch(pl_stream *stream, const pl_launch *launch, pl_resource **resources,
+                                  size_t count);
+
 // Any other work: `queue` is called with the stream's lock held, after all that was held back.
 typedef struct {
   pl_status (*queue)(pl_stream *stream, void *context);

@@ -110,12 +110,15 @@ static int follow(py_call *call, uintptr_t handle, PyObject *owner, bool hold_ba
   return producer ? py_call_follow(call, producer, hold_back) : -1;
 }
 
+static inline bool is_surely_eager(PyObject *tensor, const py_foreign_type *type) {
+  if (PL_UNLIKELY(!type->lazy_mask)) return false;
+  const char *impl = *(const char **)((const char *)tensor + type->impl_offset);
+  return PL_LIKELY(impl && !(*(const uint64_t *)(impl + type->keys_offset) & type->lazy_mask));
+}
+
 // The exchange table hands out such tensors without a word, and their memory holds other values.
 static int refuse_lazy(PyObject *tensor, const py_foreign_type *type) {
-  if (PL_LIKELY(type->lazy_mask)) {
-    const char *impl = *(const char **)((const char *)tensor + type->impl_offset);
-    if (PL_LIKELY(impl && !(*(const uint64_t *)(impl + type->keys_offset) & type->lazy_mask))) return 0;
-  }
+  if (is_surely_eager(tensor, type)) return 0;
   PyObject *done = py_call_python("pylaunch._torch", "refuse_lazy", "(O)", tensor);
   Py_XDECREF(done);
   return done ? 0 : -1;
@@ -197,6 +200,22 @@ static int read_by_exchange(py_call *call, PyObject *object, const py_foreign_ty
   if (!type->is_torch) return hold(call, owner, array->nbytes, false);
   return hold_tensor(call, object, owner, array->nbytes, place.type == DL_CUDA && call->on_library_stream,
                      flags);
+}
+
+bool py_read_plain_tensor(PyObject *object, const pl_device *device, const void *library, py_array *array) {
+  const py_foreign_type *type = py_foreign_known(object);
+  if (PL_UNLIKELY(!type || type->exchange != library || !type->exchange->view) ||
+      !is_surely_eager(object, type))
+    return false;
+  dl_tensor tensor;
+  py_place place;
+  if (PL_UNLIKELY(type->exchange->view(object, &tensor) ||
+                  py_array_from_dlpack(&tensor, array, &place) < 0)) {
+    PyErr_Clear();  // the ordinary way meets it again
+    return false;
+  }
+  array->readonly = false;
+  return PL_LIKELY(place.type == DL_CUDA && place.index == device->index && array->address);
 }
 
 // Steals `value`, which may be NULL.

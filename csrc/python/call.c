@@ -5,19 +5,29 @@
 #include "python/context.h"
 #include "python/stream.h"
 
+py_stream *py_stream_pin(PyObject *given, pl_device *device, const void **library) {
+  __asm__("" : : "r"(pl_this_thread()));  // found here, on every path, it is found only once
+  *library = NULL;
+  py_stream *stream =
+      (py_stream *)(py_is_given(given) ? py_stream_from(given, device) : py_stream_current(device, library));
+  if (PL_UNLIKELY(!stream) || PL_LIKELY(py_pins_take(&stream->pins))) return stream;
+  Py_DECREF(stream);
+  return py_fail_closed("stream"), NULL;
+}
+
 int py_call_begin(py_call *call, pl_device *device, PyObject *stream) {
-  bool in_block = py_context_device();  // first, so that the thread is found once for all that follows
-  call->library = NULL;
+  const void *library;
+  py_stream *pinned = py_stream_pin(stream, device, &library);
+  if (PL_UNLIKELY(!pinned)) return -1;
+  py_call_begin_on(call, pinned, library);
+  return 0;
+}
+
+void py_call_begin_on(py_call *call, py_stream *object, const void *library) {
+  call->library = library;
   call->on_library_stream = true;
   call->library_waits = false;
   call->capturing = -1;
-  py_stream *object = (py_stream *)(py_is_given(stream) ? py_stream_from(stream, device)
-                                                        : py_stream_current(device, &call->library));
-  if (!object) return -1;
-  if (PL_UNLIKELY(!py_pins_take(&object->pins))) {
-    Py_DECREF(object);
-    return py_fail_closed("stream");
-  }
   call->stream_object = (PyObject *)object;
   call->stream = object->stream;
   call->device = object->device;
@@ -25,13 +35,12 @@ int py_call_begin(py_call *call, pl_device *device, PyObject *stream) {
       .resources = call->inline_resources,
       .holds = call->inline_holds,
       .producers = call->inline_producers,
-      .in_batch = in_block && pl_load(call->stream->batches) && py_context_has_batch(call->stream),
+      .in_batch = pl_load(call->stream->batches) && py_context_has_batch(call->stream),
   };
   call->pins = call->inline_pins;
   call->pin_count = 0;
   call->capacity = PY_CALL_INLINE;
   call->known = NULL;
-  return 0;
 }
 
 void py_call_end(py_call *call) {

@@ -28,6 +28,10 @@ const py_foreign_type *py_foreign_known(PyObject *object);
 const py_foreign_type *py_foreign_classify(PyObject *object, py_foreign_type *scratch);
 int py_is_device_array(PyObject *object);
 
+// For work that is queued at once on the current stream of `library`: reads a PyTorch tensor on `device` that
+// needs nothing held or ordered. False, with no exception, for all else.
+bool py_read_plain_tensor(PyObject *object, const pl_device *device, const void *library, py_array *array);
+
 // Makes the host device refuse ordinary CPU arrays, as a GPU would.
 extern _Atomic bool py_strict_host;
 

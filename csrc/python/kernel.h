@@ -43,6 +43,11 @@ static inline pl_device *py_kernel_device(const py_kernel *self) {
 PyObject *py_kernel_call(PyObject *kernel, PyObject *const *args, size_t count, PyObject *keywords);
 PyObject *py_kernel_configure(PyObject *kernel, PyObject *const *args, Py_ssize_t count, PyObject *keywords);
 
+// The two ways to call a Launch. The second gives the same sooner, for those that it suits.
+PyObject *py_launch_call(PyObject *launch, PyObject *const *args, size_t count, PyObject *keywords);
+PyObject *py_quick_launch_call(PyObject *launch, PyObject *const *args, size_t count, PyObject *keywords);
+bool py_quick_launch_suits(const py_kernel *kernel, const py_options *options);
+
 // Reads an int or up to three into `dims`. `what` is "grid", "block" or "cluster".
 int py_read_dims(PyObject *value, const char *what, uint32_t dims[3]);
 
@@ -50,5 +55,8 @@ int py_read_dims(PyObject *value, const char *what, uint32_t dims[3]);
 // `config` is complete and has passed pl_config_prepare. An empty grid only checks the arguments.
 int py_kernel_launch(py_kernel *kernel, py_call *call, const pl_config *config, PyObject *const *args,
                      Py_ssize_t count);
+// The same where the right number of arguments is packed up to `step`.
+int py_kernel_finish_launch(py_kernel *kernel, const py_step *step, py_call *call, const pl_config *config,
+                            PyObject *const *args, unsigned char *params);
 
 #endif

@@ -4,8 +4,9 @@
 #include "python/extension.h"
 #include "python/kernel.h"
 #include "python/stream.h"
+#include "python/usual.h"
 
-enum { WARP_THREADS = 32, CLEARED_AT_ONCE = 64, USUAL_PARAM_BYTES = 1024 };
+enum { WARP_THREADS = 32, USUAL_PARAM_BYTES = 16 * PY_CLEARED_AT_ONCE };
 
 PyTypeObject *py_launch_type;
 
@@ -67,17 +68,18 @@ static inline int submit(py_kernel *kernel, py_call *call, const pl_config *conf
   return PY_CORE(pl_submit_launch(call->stream, &launch, &call->uses));
 }
 
-static inline int pack_and_submit(py_kernel *kernel, py_call *call, const pl_config *config,
-                                  PyObject *const *args, unsigned char *params) {
-  if (PL_UNLIKELY(py_plan_pack(kernel->plan, call, args, params) < 0)) return py_blame("%U", kernel->name);
+int py_kernel_finish_launch(py_kernel *kernel, const py_step *step, py_call *call, const pl_config *config,
+                            PyObject *const *args, unsigned char *params) {
+  if (PL_UNLIKELY(py_plan_pack(kernel->plan, step, call, args, params) < 0))
+    return py_blame("%U", kernel->name);
   return submit(kernel, call, config, params);
 }
 
-static PL_DETOUR int pack_many_and_submit(py_kernel *kernel, py_call *call, const pl_config *config,
-                                          PyObject *const *args) {
+static PL_DETOUR int launch_many(py_kernel *kernel, py_call *call, const pl_config *config,
+                                 PyObject *const *args) {
   unsigned char params[PL_MAX_PARAM_BYTES];
   memset(params, 0, kernel->plan->size);
-  return pack_and_submit(kernel, call, config, args, params);
+  return py_kernel_finish_launch(kernel, kernel->plan->steps, call, config, args, params);
 }
 
 PL_FLATTEN int py_kernel_launch(py_kernel *kernel, py_call *call, const pl_config *config,
@@ -88,14 +90,10 @@ PL_FLATTEN int py_kernel_launch(py_kernel *kernel, py_call *call, const pl_confi
                  plan->arity == 1 ? "" : "s", count);
     return -1;
   }
-  if (PL_UNLIKELY(plan->size > USUAL_PARAM_BYTES)) return pack_many_and_submit(kernel, call, config, args);
+  if (PL_UNLIKELY(plan->size > USUAL_PARAM_BYTES)) return launch_many(kernel, call, config, args);
   unsigned char params[USUAL_PARAM_BYTES];
-  // Pieces this small become a few stores, where one larger would become a slow string instruction.
-  for (uint32_t done = 0; done < plan->size; done += CLEARED_AT_ONCE) {
-    memset(params + done, 0, CLEARED_AT_ONCE);
-    atomic_signal_fence(memory_order_seq_cst);  // or the compiler joins them again
-  }
-  return pack_and_submit(kernel, call, config, args, params);
+  py_clear_params(params, plan->size);
+  return py_kernel_finish_launch(kernel, plan->steps, call, config, args, params);
 }
 
 static inline PyObject *run(py_kernel *kernel, const py_options *options, PyObject *const *args,
@@ -120,8 +118,8 @@ PyObject *py_kernel_call(PyObject *kernel, PyObject *const *args, size_t count, 
   return run_with((py_kernel *)kernel, (py_options){0}, args, PyVectorcall_NARGS(count), keywords);
 }
 
-static PL_FLATTEN PyObject *call_launch(PyObject *object, PyObject *const *args, size_t count,
-                                        PyObject *keywords) {
+PL_DETOUR PL_FLATTEN PyObject *py_launch_call(PyObject *object, PyObject *const *args, size_t count,
+                                              PyObject *keywords) {
   py_launch *self = (py_launch *)object;
   if (PL_UNLIKELY(keywords))
     return run_with(self->kernel, self->options, args, PyVectorcall_NARGS(count), keywords);
@@ -209,7 +207,7 @@ PyObject *py_kernel_configure(PyObject *object, PyObject *const *args, Py_ssize_
     Py_XDECREF(options.stream);
     return NULL;
   }
-  self->vectorcall = call_launch;
+  self->vectorcall = py_quick_launch_suits(kernel, &options) ? py_quick_launch_call : py_launch_call;
   self->kernel = (py_kernel *)Py_NewRef(kernel);
   self->options = options;
   self->weak_references = NULL;

@@ -1,8 +1,6 @@
 // Converting arguments into a kernel's parameters. The common cases are decided in pack_usual.
-#include "python/arguments.h"
-#include "python/buffer.h"
 #include "python/descriptor.h"
-#include "python/plan.h"
+#include "python/usual.h"
 
 static int pack(const py_step *step, py_call *call, PyObject *value, unsigned char *params);
 
@@ -60,14 +58,8 @@ static PL_COLD int check_unusual(const py_step *step, const py_array *array) {
   return fault ? -1 : 0;
 }
 
-// For a py_array or a py_buffer.
-#define PLAINLY_SUITS(step, array)                          \
-  (PL_LIKELY((step)->plain_dtypes >> (array)->dtype & 1) && \
-   (PL_LIKELY((array)->contiguous) || (step)->strided) &&   \
-   !(PL_UNLIKELY((array)->readonly) && (step)->writable))
-
 static inline int pack_array(const py_step *step, const py_array *array, unsigned char *target) {
-  if (!PLAINLY_SUITS(step, array) && check_unusual(step, array) < 0) return -1;
+  if (!PY_PLAINLY_SUITS(step, array) && check_unusual(step, array) < 0) return -1;
   // An empty array's address means nothing.
   return pack_address(step, !array->nbytes && array->address & step->misalignment ? 0 : array->address,
                       target);
@@ -174,17 +166,8 @@ static PL_DETOUR int pack(const py_step *step, py_call *call, PyObject *value, u
   }
 }
 
-// A small int is too small to be above the range of four bytes or more.
-static inline bool pack_small_int(const py_step *step, PyObject *value, unsigned char *params, size_t size) {
-  _Static_assert(PyLong_SHIFT < 31, "a digit must fit");
-  int64_t small;
-  if (PL_UNLIKELY(!py_small_int(value, &small)) || PL_UNLIKELY(small < step->range.least)) return false;
-  memcpy(params + step->offset, &small, size);
-  return true;
-}
-
-// Packs our own buffers, small ints and floats from `step` on, and gives the first step that has anything
-// else. It makes no call, so all that it needs stays in registers.
+// Packs from `step` on, and gives the first step whose argument is not a usual one. It makes no call, so all
+// that it needs stays in registers.
 static inline const py_step *pack_usual(const py_step *step, py_call *call, PyObject *const *args,
                                         unsigned char *params) {
   const PyTypeObject *buffer_type = call->known ? NULL : py_buffer_type;
@@ -192,25 +175,17 @@ static inline const py_step *pack_usual(const py_step *step, py_call *call, PyOb
   py_pin *pin = call->pins + call->pin_count, *const no_room = pin + py_call_room(call);
   pl_resource **resource = call->uses.resources + call->uses.resource_count;
   for (;; step++) {
-    if (step->usual == PY_USUAL_BUFFER) {
-      py_buffer *buffer = (py_buffer *)args[step->source];
-      if (PL_UNLIKELY(Py_TYPE(buffer) != buffer_type) || PL_UNLIKELY(buffer->device != device) ||
-          PL_UNLIKELY(buffer->address & step->misalignment) || !PLAINLY_SUITS(step, buffer) ||
-          PL_UNLIKELY(pin == no_room) || PL_UNLIKELY(!py_pins_take(&buffer->pins))) {
-        break;
-      }
-      *pin++ = (py_pin){NULL, Py_NewRef(buffer)};
-      if (PL_LIKELY(buffer->resource)) *resource++ = buffer->resource;
-      memcpy(params + step->offset, &buffer->address, sizeof buffer->address);
-    } else if (PL_LIKELY(step->usual == PY_USUAL_INT32)) {
-      if (!pack_small_int(step, args[step->source], params, 4)) break;
-    } else if (step->usual == PY_USUAL_INT64) {
-      if (!pack_small_int(step, args[step->source], params, 8)) break;
-    } else if (step->usual == PY_USUAL_FLOAT && PyFloat_CheckExact(args[step->source])) {
-      memcpy(params + step->offset, &(float){(float)PyFloat_AS_DOUBLE(args[step->source])}, sizeof(float));
-    } else {
+    if (step->usual != PY_USUAL_BUFFER) {
+      if (py_pack_usual_number(step, args, params)) continue;
       break;
     }
+    py_buffer *buffer = (py_buffer *)args[step->source];
+    if (PL_UNLIKELY(Py_TYPE(buffer) != buffer_type) || PL_UNLIKELY(pin == no_room) ||
+        !py_pack_usual_buffer(step, buffer, device, params)) {
+      break;
+    }
+    *pin++ = (py_pin){NULL, Py_NewRef(buffer)};
+    *resource++ = buffer->resource;
   }
   call->pin_count = (uint32_t)(pin - call->pins);
   call->uses.resource_count = (uint32_t)(resource - call->uses.resources);
@@ -244,7 +219,8 @@ static PL_DETOUR PL_FLATTEN int pack_rest(const py_plan *plan, const py_step *st
   return 0;
 }
 
-int py_plan_pack(const py_plan *plan, py_call *call, PyObject *const *args, unsigned char *params) {
-  const py_step *step = pack_usual(plan->steps, call, args, params);
+int py_plan_pack(const py_plan *plan, const py_step *step, py_call *call, PyObject *const *args,
+                 unsigned char *params) {
+  step = pack_usual(step, call, args, params);
   return PL_LIKELY(step == plan->steps + plan->count) ? 0 : pack_rest(plan, step, call, args, params);
 }

@@ -45,7 +45,8 @@ typedef struct py_plan {
 py_plan *py_plan_create(PyObject *steps, Py_ssize_t arity, Py_ssize_t size, bool strided);
 void py_plan_destroy(py_plan *plan);
 
-// `params` is the plan's size in zeros, and there are as many arguments as its arity.
-int py_plan_pack(const py_plan *plan, py_call *call, PyObject *const *args, unsigned char *params);
+// From `step` on. `params` began as the plan's size in zeros, and there are as many arguments as its arity.
+int py_plan_pack(const py_plan *plan, const py_step *step, py_call *call, PyObject *const *args,
+                 unsigned char *params);
 
 #endif

@@ -26,6 +26,10 @@ PyObject *py_stream_current(pl_device *device, const void **library);
 // A reference to the state of a handle, which belongs to `owner` if that is not NULL.
 pl_stream *py_stream_borrow(pl_device *device, uintptr_t handle, PyObject *owner);
 
+// The two halves of py_call_begin. The first gives a pinned reference, which the second takes.
+py_stream *py_stream_pin(PyObject *given, pl_device *device, const void **library);
+void py_call_begin_on(py_call *call, py_stream *stream, const void *library);
+
 PL_COLD void py_stream_let_go(py_stream *self);
 static inline void py_stream_unpin(py_stream *self) {
   if (PL_UNLIKELY(py_pins_drop(&self->pins))) py_stream_let_go(self);
