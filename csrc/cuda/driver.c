@@ -47,8 +47,10 @@ static pl_status load_symbols(void *library, int version) {
   for (size_t i = 0; i < PL_COUNT(symbols); i++) {
     void **slot = symbols[i].slot;
     if (symbols[i].version > version) continue;
-    // The driver can succeed and give NULL.
-    if (find(symbols[i].name, slot, symbols[i].version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, NULL) || !*slot) {
+    if (find(symbols[i].name, slot, symbols[i].version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, NULL))
+      *slot = NULL;
+    // The driver can succeed and give NULL. What the oldest one does without, any may lack.
+    if (!*slot && symbols[i].version <= PL_CUDA_OLDEST_DRIVER) {
       return pl_fail(PL_FAILED, "the NVIDIA driver lacks %s: update or reinstall it", symbols[i].name);
     }
   }

@@ -88,6 +88,7 @@ class _Settings(ctypes.Structure):
         *((name, c_int) for name in ("version", "device_count", "capability")),
         ("instant", c_bool),
         ("memory", c_size_t),
+        ("lacks", c_char_p),
     )
 
 
@@ -118,8 +119,9 @@ def _plain_name(function: bytes) -> str:
 class FakeDriver:
     """Sets the fake up, says what it saw, and plays another CUDA library in the same process.
 
-    `settings` has `version` (13000), `device_count` (2), `capability` (90) and `memory` (bytes a device),
-    to change before pylaunch first looks; and `instant`, with which launches return at once.
+    `settings` has `version` (13000), `device_count` (2), `capability` (90), `memory` (bytes a device) and
+    `lacks` (a function's name), to change before pylaunch first looks; and `instant`, with which launches
+    return at once.
     """
 
     def __init__(self) -> None:

@@ -55,6 +55,19 @@ def test_the_oldest_supported_driver_works_and_refuses_newer_ptx(fake):
     assert len(fake.launches) == 1
 
 
+def test_a_driver_may_lack_what_the_oldest_one_does_without(fake):
+    fake.settings.lacks = b"cuCtxRecordEvent"
+    kernels.load()(None, 1)
+    pl.Device().synchronize()
+    assert "cuCtxSynchronize" in fake.calls
+
+
+def test_a_driver_that_lacks_anything_else_is_refused(fake):
+    fake.settings.lacks = b"cuLaunchKernelEx"
+    with pytest.raises(pl.Error, match="lacks cuLaunchKernelEx"):
+        pl.Device("cuda:0")
+
+
 def test_info_lists_the_gpus_and_the_library(capsys):
     assert _main(["info"]) == 0
     output = capsys.readouterr().out

@@ -43,6 +43,7 @@ typedef struct {
   int version, device_count, capability;
   bool instant;  // the calls on a launch's path return at once, unchecked and unrecorded
   size_t memory;
+  const char *lacks;
 } Settings;
 
 typedef struct {

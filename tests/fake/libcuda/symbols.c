@@ -26,6 +26,7 @@ CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint
   for (size_t i = 0; i < PL_COUNT(symbols); i++) {
     if (symbols[i].version == version && !strcmp(symbols[i].name, name)) *function = symbols[i].function;
   }
+  if (fake_settings.lacks && !strcmp(fake_settings.lacks, name)) *function = NULL;
   if (status) *status = *function ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
   return CUDA_SUCCESS;
 }
