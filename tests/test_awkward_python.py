@@ -5,6 +5,7 @@ import copy
 import gc
 import pickle
 import sys
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -328,6 +329,25 @@ def test_a_block_may_end_on_another_thread(pl_device, block):
         assert pool.submit(list, generator).result() == []
     assert pl.current_stream() == before
     assert pl.zeros(1).numpy() == 0
+
+
+@pytest.mark.parametrize("exits_first", [True, False])
+def test_a_block_lets_go_of_its_stream_when_its_thread_has_exited(pl_device, exits_first):
+    def dependency():
+        with pl.Stream(pl_device) as stream:
+            yield weakref.ref(stream)
+
+    generator = dependency()
+    with ThreadPoolExecutor(1) as pool:
+        alive = pool.submit(next, generator).result()
+        if not exits_first:
+            generator.close()
+    generator.close()
+    deadline = time.monotonic() + 10  # a thread outlasts its join() by a moment
+    while alive() and time.monotonic() < deadline:
+        with pl.current_stream():
+            time.sleep(0.001)
+    assert alive() is None
 
 
 def test_cycles_give_their_memory_back(pl_device):

@@ -28,16 +28,34 @@ static inline block *first_open(block *at) {
 
 static inline block *innermost(void) { return first_open(pl_this_thread()->blocks); }
 
+// A generator's block can outlast the thread that entered it.
+static _Atomic(block *) orphans;
+static pthread_key_t exiting_thread;
+
+static void orphan(block *first) {
+  if (!first) return;
+  block *last = first;
+  while (last->outer) last = last->outer;
+  last->outer = pl_load(orphans);
+  while (!atomic_compare_exchange_weak(&orphans, &last->outer, first)) {
+  }
+}
+
+static void orphan_blocks_of(void *thread) {
+  orphan(((pl_thread *)thread)->blocks);
+  ((pl_thread *)thread)->blocks = NULL;
+}
+
 // Releasing an owner can run any code, so the search starts afresh each time.
-static void remove_ended(void) {
+static void remove_ended(void **blocks) {
   for (;;) {
-    block *inner = NULL, *left = pl_this_thread()->blocks;
+    block *inner = NULL, *left = *blocks;
     for (; left && !pl_load(left->ended); left = left->outer) inner = left;
     if (!left) return;
     if (inner) {
       inner->outer = left->outer;
     } else {
-      pl_this_thread()->blocks = left->outer;
+      *blocks = left->outer;
     }
     PyObject *owner = left->owner;
     PyMem_Free(left);
@@ -47,7 +65,8 @@ static void remove_ended(void) {
 
 int py_context_push(PyObject *owner, pl_device *device, PyObject *stream, bool batch) {
   block *entered = PyMem_Malloc(sizeof *entered);
-  if (!entered) {
+  if (!entered || pthread_setspecific(exiting_thread, pl_this_thread())) {
+    PyMem_Free(entered);
     PyErr_NoMemory();
     return -1;
   }
@@ -80,7 +99,11 @@ void py_context_pop(PyObject *owner) {
     pl_store(left->ended, true);
   }
   pl_unlock(&open_lock);
-  remove_ended();
+  remove_ended(&pl_this_thread()->blocks);
+  if (PL_LIKELY(!pl_load(orphans))) return;
+  void *taken = atomic_exchange(&orphans, NULL);
+  remove_ended(&taken);
+  orphan(taken);
 }
 
 pl_device *py_context_device(void) {
@@ -157,5 +180,9 @@ int py_context_add(PyObject *module) {
       {"call_unbatched", call_unbatched, METH_O},
       {0},
   };
+  if (pthread_key_create(&exiting_thread, orphan_blocks_of)) {
+    PyErr_NoMemory();
+    return -1;
+  }
   return PyModule_AddFunctions(module, functions);
 }
