@@ -24,7 +24,7 @@ class Classification(NamedTuple):
 
     exchange_table: object = None
     cupy_stream: object = None
-    is_torch: bool = False
+    torch_storage: object = None
     lazy_flags: tuple[int, int, int] = (0, 0, 0)
 
 
@@ -41,7 +41,7 @@ def classify(kind: type) -> Classification:
     if known is None:
         table = getattr(kind, "__dlpack_c_exchange_api__", None)
         if _is_subclass(kind, "torch", "Tensor"):
-            known = Classification(table, is_torch=True, lazy_flags=_torch.find_lazy_flags())
+            known = Classification(table, None, _torch.storage_reader(kind), _torch.find_lazy_flags())
         elif _is_subclass(kind, "cupy", "ndarray"):
             known = Classification(cupy_stream=sys.modules["cupy"].cuda.get_current_stream)
         else:

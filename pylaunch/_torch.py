@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import NDArray
@@ -26,6 +27,19 @@ def refuse_lazy(tensor: Any) -> None:
             raise ValueError(
                 f"the tensor is lazily {what}, so its memory holds other values: call resolve_{fix}()"
             )
+
+
+def storage_reader(kind: Any) -> Callable[[Any], object]:
+    """Return a function, which lasts for good, that gives the storage of a tensor of this type."""
+    torch = sys.modules["torch"]
+    plain = kind is torch.Tensor or kind.__torch_function__ is torch._C._disabled_torch_function_impl
+    return torch.Tensor.untyped_storage if plain else _storage_of_subclass
+
+
+def _storage_of_subclass(tensor: Any) -> object:
+    torch = sys.modules["torch"]
+    with torch._C.DisableTorchFunctionSubclass():
+        return torch.Tensor.untyped_storage(tensor)
 
 
 def host_view(tensor: Any) -> NDArray[Any]:

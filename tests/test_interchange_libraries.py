@@ -174,6 +174,21 @@ def test_the_storage_is_held_when_a_tensor_gets_another(torch, pl_stream, holder
     assert only_value(buffer or seen) == 7
 
 
+@pytest.mark.parametrize("holder", ["launch", "batch", "asbuffer"])
+def test_a_subclass_that_allows_no_functions_is_a_tensor_still(torch, pl_stream, holder):
+    class Sealed(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            if function.__name__.startswith("__"):
+                return super().__torch_function__(function, types, args, kwargs)
+            return NotImplemented
+
+    seen, tensor = filled(0), tensor_of(torch, 7).as_subclass(Sealed)
+    with pl_stream.batch() if holder == "batch" else nullcontext():
+        combine(seen, pl.asbuffer(tensor) if holder == "asbuffer" else tensor)
+    assert only_value(seen) == 7
+
+
 def test_a_reversed_view_is_refused_where_pytorch_would_abort(torch):
     x = pl.to_device([1.0, 2.0, 3.0])
     with pytest.raises(BufferError, match="reversed"):

@@ -140,8 +140,8 @@ static PL_COLD PyObject *fail_export(PyObject *object) {
 static PyObject *view_by_exchange(PyObject *object, const py_foreign_type *type, dl_tensor *tensor,
                                   bool *readonly) {
   *readonly = false;
-  if (type->is_torch && refuse_lazy(object, type) < 0) return NULL;
-  if (type->is_torch && type->exchange->view)
+  if (type->torch_storage && refuse_lazy(object, type) < 0) return NULL;
+  if (type->torch_storage && type->exchange->view)
     return type->exchange->view(object, tensor) ? fail_export(object) : Py_NewRef(object);
   dl_versioned *managed;
   if (type->exchange->export_managed(object, &managed)) return fail_export(object);
@@ -177,12 +177,12 @@ static int is_deferred(py_call *call) {
 }
 
 // A tensor that is held beyond the call can still trade its storage for another, as in `module.half()`.
-static int hold_tensor(py_call *call, PyObject *tensor, PyObject *owner, size_t bytes, bool ordered,
-                       int flags) {
+static int hold_tensor(py_call *call, PyObject *tensor, const py_foreign_type *type, PyObject *owner,
+                       size_t bytes, bool ordered, int flags) {
   if (hold(call, owner, bytes, ordered) < 0) return -1;
   int outlasts = !ordered || flags & PY_ARRAY_KEPT ? 1 : is_deferred(call);
   if (PL_LIKELY(outlasts <= 0)) return outlasts < 0 ? -1 : 1;
-  PyObject *storage = PyObject_CallMethodNoArgs(tensor, py_names.untyped_storage);
+  PyObject *storage = PyObject_CallOneArg(type->torch_storage, tensor);
   return storage ? hold(call, storage, 0, ordered) : -1;
 }
 
@@ -197,9 +197,9 @@ static int read_by_exchange(py_call *call, PyObject *object, const py_foreign_ty
     Py_DECREF(owner);
     return -1;
   }
-  if (!type->is_torch) return hold(call, owner, array->nbytes, false);
-  return hold_tensor(call, object, owner, array->nbytes, place.type == DL_CUDA && call->on_library_stream,
-                     flags);
+  if (!type->torch_storage) return hold(call, owner, array->nbytes, false);
+  return hold_tensor(call, object, type, owner, array->nbytes,
+                     place.type == DL_CUDA && call->on_library_stream, flags);
 }
 
 bool py_read_plain_tensor(PyObject *object, const pl_device *device, const void *library, py_array *array) {

@@ -12,11 +12,11 @@ enum { TYPE_SLOTS = 256, TYPE_PROBES = 8 };
 static _Atomic(py_foreign_type *) known_types[TYPE_SLOTS];
 
 static PL_COLD int describe_type(PyTypeObject *type, py_foreign_type *described) {
-  PyObject *answer = py_call_python("pylaunch._foreign", "classify", "(O)", type), *capsule, *stream;
-  int is_torch;
+  PyObject *answer = py_call_python("pylaunch._foreign", "classify", "(O)", type), *capsule, *stream,
+           *storage;
   *described = (py_foreign_type){type};
   bool parsed =
-      answer && PyArg_ParseTuple(answer, "OOp(kkk)", &capsule, &stream, &is_torch, &described->impl_offset,
+      answer && PyArg_ParseTuple(answer, "OOO(kkk)", &capsule, &stream, &storage, &described->impl_offset,
                                  &described->keys_offset, &described->lazy_mask);
   if (parsed) {
     const dl_exchange *table = PyCapsule_IsValid(capsule, DL_EXCHANGE_CAPSULE)
@@ -24,8 +24,9 @@ static PL_COLD int describe_type(PyTypeObject *type, py_foreign_type *described)
                                    : NULL;
     while (table && table->major != DL_MAJOR) table = table->previous;
     described->exchange = table;
-    described->cupy_stream = stream == Py_None ? NULL : stream;  // its module keeps it alive
-    described->is_torch = is_torch;
+    // Their modules keep these alive.
+    described->cupy_stream = stream == Py_None ? NULL : stream;
+    described->torch_storage = storage == Py_None ? NULL : storage;
   }
   Py_XDECREF(answer);
   return parsed ? 0 : -1;
@@ -171,7 +172,6 @@ int py_foreign_add(PyObject *module) {
       {&py_names.shape, "shape"},
       {&py_names.strides, "strides"},
       {&py_names.cuda_stream, "__cuda_stream__"},
-      {&py_names.untyped_storage, "untyped_storage"},
   };
   for (size_t i = 0; i < PL_COUNT(names); i++) {
     if (!*names[i].slot && !(*names[i].slot = PyUnicode_InternFromString(names[i].text))) return -1;

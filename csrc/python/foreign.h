@@ -8,7 +8,7 @@
 // What hot paths look up, made once.
 extern struct py_names {
   PyObject *modules, *torch_cuda, *initialized, *data, *ptr, *device_id, *dtype, *shape, *strides,
-      *cuda_stream, *untyped_storage;
+      *cuda_stream;
 } py_names;
 
 // How the instances of a type are read, from pylaunch._foreign.classify.
@@ -16,7 +16,7 @@ typedef struct {
   PyTypeObject *type;
   const dl_exchange *exchange;  // or NULL
   PyObject *cupy_stream;        // for CuPy: gives the current stream of a device
-  bool is_torch;
+  PyObject *torch_storage;      // for PyTorch: gives the storage of a tensor
   // Where a PyTorch tensor says that it is lazily conjugated or negated; no mask if Python has to ask.
   size_t impl_offset, keys_offset;
   uint64_t lazy_mask;
