@@ -30,7 +30,8 @@ static pl_stream *retain_stream_of(pl_resource *resource, pl_use *use, uint64_t 
 
 // An export that nobody reports the end of ends with its stream, on which no more work can come.
 static void end_endless_export(pl_use *use, pl_stream *stream) {
-  if (!pl_load(stream->abandoned) || !pl_load(stream->durable) || !pl_try_lock(&stream->lock)) return;
+  bool closed = pl_load(stream->abandoned) && pl_load(stream->durable) && !pl_load(stream->wrappers);
+  if (!closed || !pl_try_lock(&stream->lock)) return;
   if (pl_load(use->stream) == stream && pl_load(use->exports) & ENDLESS_EXPORT) {
     pl_store(use->number, pl_stream_now(stream));
     atomic_fetch_and(&use->exports, ~ENDLESS_EXPORT);
@@ -217,7 +218,18 @@ static PL_DETOUR void retire(pl_resource *resource) {
   if (!collecting) pl_resources_collect_some(device);
 }
 
-void pl_resource_release(pl_resource *resource) {
+void pl_resource_mark_borrowed_streams(pl_resource *resource) {
+  if (pl_load(resource->device->lost)) return;
+  for (pl_use *use = &resource->home; use; use = pl_load(use->next)) {
+    uint64_t number;
+    pl_stream *stream = retain_stream_of(resource, use, &number);
+    if (!stream) continue;
+    if (!pl_load(stream->durable)) pl_stream_mark(stream, number);
+    pl_stream_release(stream);
+  }
+}
+
+static inline void release(pl_resource *resource, bool late) {
   if (pl_load(resource->references) != 1 && atomic_fetch_sub(&resource->references, 1) != 1) return;
   if (PL_UNLIKELY(pl_load(resource->device->lost))) return;
   for (pl_use *use = &resource->home; use; use = pl_load(use->next)) {
@@ -228,7 +240,7 @@ void pl_resource_release(pl_resource *resource) {
       pl_store(use->number, pl_stream_now(stream));
     }
     // This is the last moment at which a borrowed handle is promised to be valid.
-    if (!pl_load(stream->durable) && !resource->class_->outlives_streams)
+    if (!pl_load(stream->durable) && !late && !resource->class_->outlives_streams)
       pl_stream_mark(stream, pl_load(use->number));
   }
   if (resource->class_->recycle) {
@@ -237,3 +249,6 @@ void pl_resource_release(pl_resource *resource) {
     retire(resource);
   }
 }
+
+void pl_resource_release(pl_resource *resource) { release(resource, false); }
+void pl_resource_release_late(pl_resource *resource) { release(resource, true); }

@@ -22,6 +22,7 @@ struct pl_stream {
   _Atomic bool exposed;    // someone may be capturing it
   _Atomic bool durable;    // the handle is ours or the default one, so we may use it unasked
   _Atomic bool abandoned;  // whoever made it has let go, so it is not worth remembering
+  _Atomic int wrappers;    // the layer above's open objects for it
   _Atomic int batches;     // open batches, on all threads
   _Atomic bool entangled;  // it counts among the device's entangled streams
   bool implicit;           // the default stream, or ordered with it

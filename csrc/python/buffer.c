@@ -89,13 +89,20 @@ py_buffer *py_buffer_as(PyObject *array) {
 }
 
 PL_DETOUR PL_FLATTEN void py_buffer_let_go(py_buffer *self) {
+  if (PL_UNLIKELY(pl_load(self->shown))) PY_CORE_VOID(pl_resource_mark_borrowed_streams(self->resource));
   if (self->resource) PY_CORE_VOID(pl_resource_release(self->resource));
+  py_collect();
+}
+
+static PL_COLD void stop_showing(py_buffer *self) {
+  pl_store(self->shown, false);
+  PY_CORE_VOID(pl_resource_release_late(self->resource));
   py_collect();
 }
 
 static void dealloc(py_buffer *self) {
   if (self->weak_references) PyObject_ClearWeakRefs((PyObject *)self);
-  if (PL_UNLIKELY(pl_load(self->shown))) py_buffer_let_go(self);
+  if (PL_UNLIKELY(pl_load(self->shown))) stop_showing(self);
   if (!py_pins_closed(&self->pins)) py_buffer_let_go(self);
   Py_DECREF(self->descr);
   py_free_instance(self);

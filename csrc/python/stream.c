@@ -17,6 +17,7 @@ PyObject *py_stream_wrap(pl_stream *stream) {
     PY_CORE_VOID(pl_stream_release(stream));
     return NULL;
   }
+  atomic_fetch_add(&stream->wrappers, 1);
   self->stream = stream;
   self->device = stream->device;
   return (PyObject *)self;
@@ -41,10 +42,10 @@ static void let_go(pl_stream *stream, bool creator) {
   bool lent = pl_load(stream->owner) && !pl_load(stream->durable);
   // We keep the lender alive, so it must be possible to learn when that can stop.
   if (lent) pl_stream_mark(stream, pl_load(stream->submitted));
-  if (creator) {
-    pl_store(stream->abandoned, true);
-    pl_batch_trim(stream);
-  }
+  if (creator) pl_store(stream->abandoned, true);
+  // Another library's stream may be wrapped again at once, and would want its graphs.
+  if (creator && pl_load(stream->durable)) pl_batch_trim(stream);
+  atomic_fetch_sub(&stream->wrappers, 1);
   pl_stream_release(stream);
 }
 

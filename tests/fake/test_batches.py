@@ -80,6 +80,23 @@ def test_short_batches_that_hardly_repeat_spend_little_on_graphs(fake):
     assert fake.calls.count("cuGraphInstantiateWithFlags") < len(fake.launches) / 20
 
 
+def test_the_graphs_of_a_foreign_stream_outlast_a_passing_wrapper(fake):
+    class Owner:
+        handle = fake.create_stream()
+
+        def __cuda_stream__(self):
+            return 0, self.handle
+
+    launch, owner = kernels.load(), Owner()
+    kept = pl.empty(4, stream=owner)
+    with fake.hold(owner.handle):
+        for value in range(50):
+            with pl.Stream.wrap(owner).batch():
+                launch(kept, value)
+    assert sum(launch.from_graph for launch in fake.launches) >= 40
+    assert fake.calls.count("cuGraphInstantiateWithFlags") < 10
+
+
 def test_a_buffer_does_not_keep_the_graphs_of_a_dropped_stream(fake):
     launch, stream = kernels.load(), pl.Stream()
     kept, wrapper = pl.empty(4, stream=stream), pl.Stream.wrap(stream)

@@ -293,3 +293,46 @@ def test_a_stream_s_owner_goes_once_its_buffers_have(fake):
     del buffer
     kernels.settle()
     assert alive() is None
+
+
+@pytest.mark.parametrize("shown_on_it", [False, True])
+def test_a_handle_may_go_once_a_shown_buffer_is_closed(fake, shown_on_it):
+    handle, pool = fake.create_stream(), pl.MemoryPool()
+    buffer = pl.zeros(4, pool=pool)
+    with pl.Stream.wrap(handle if shown_on_it else 0):
+        assert hasattr(buffer, "__cuda_array_interface__")
+    kernels.load()(buffer, 1, stream=handle)
+    buffer.close()
+    fake.call("cuStreamDestroy_v2", handle)
+    del buffer
+    if shown_on_it:
+        pl.Device().synchronize()
+    pool.trim()
+    assert (fake.take_violations(), pool.reserved_bytes) == ([], 0)
+
+
+def test_the_array_interface_s_stream_counts_while_any_wrapper_is_open(fake):
+    home, stream = pl.Stream(), pl.Stream()
+    buffer, wrapper = pl.zeros(64, stream=home), pl.Stream.wrap(stream.handle)
+    with stream:
+        address = buffer.__cuda_array_interface__["data"][0]
+    stream.close()
+    for _ in range(3):
+        pl.Stream().fill(buffer, 1)
+        pl.Device().synchronize()
+    with fake.hold(wrapper):
+        del buffer
+        assert pl.empty(64, stream=home).ptr != address
+
+
+def test_a_full_device_takes_back_a_block_that_went_in_a_foreign_capture(fake):
+    fake.settings.memory = 96 << 20
+    handle = fake.create_stream()
+    buffer = pl.DeviceBuffer(64 << 20, stream=handle)
+    kernels.load()(buffer, 0, stream=handle)
+    with fake.capture(handle):
+        del buffer
+        with pytest.raises(pl.OutOfMemoryError):
+            pl.DeviceBuffer(65 << 20, stream=handle)
+    fake.call("cuStreamDestroy_v2", handle)
+    assert pl.DeviceBuffer(64 << 20).nbytes == 64 << 20
