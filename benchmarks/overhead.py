@@ -6,8 +6,10 @@ It needs no GPU. The times include the Python loop around the call.
 from __future__ import annotations
 
 import ctypes
+import os
 import subprocess
 import sys
+import tempfile
 
 import pylaunch as pl
 from benchmarks import _baseline, harness
@@ -22,8 +24,12 @@ print(time.perf_counter_ns() - start)
 
 
 def import_time():
-    runs = [int(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(8)]
-    return harness.Timing(runs[1:])  # the first may have written bytecode
+    """With bytecode, as an installed package has it. The first run writes that."""
+    with tempfile.TemporaryDirectory() as folder:
+        environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+        command = [sys.executable, "-c", IMPORT]
+        runs = [int(subprocess.check_output(command, env=environment)) for _ in range(8)]
+    return harness.Timing(runs[1:])
 
 
 def main():
