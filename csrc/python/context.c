@@ -11,6 +11,7 @@ typedef struct block {
   PyObject *owner, *stream;
   pl_device *device;
   bool batch;
+  bool ended_elsewhere;
   _Atomic bool ended;  // it stays in its thread's list until that thread takes it out
   pl_list link;        // among the open blocks of all threads
 } block;
@@ -30,6 +31,7 @@ static inline block *innermost(void) { return first_open(pl_this_thread()->block
 
 // A generator's block can outlast the thread that entered it.
 static _Atomic(block *) orphans;
+static _Atomic size_t ended_elsewhere;  // blocks that another thread has ended, and that are still listed
 static pthread_key_t exiting_thread;
 
 static void orphan(block *first) {
@@ -57,6 +59,7 @@ static void remove_ended(void **blocks) {
     } else {
       *blocks = left->outer;
     }
+    if (left->ended_elsewhere) atomic_fetch_sub(&ended_elsewhere, 1);
     PyObject *owner = left->owner;
     PyMem_Free(left);
     Py_DECREF(owner);
@@ -94,13 +97,17 @@ void py_context_pop(PyObject *owner) {
   pl_lock(&open_lock);
   block *left = innermost();
   while (left && left->owner != owner) left = first_open(left->outer);
-  if (left || (left = only_block_locked(owner))) {
+  if (!left && (left = only_block_locked(owner))) {
+    left->ended_elsewhere = true;
+    atomic_fetch_add(&ended_elsewhere, 1);
+  }
+  if (left) {
     pl_list_remove(&left->link);
     pl_store(left->ended, true);
   }
   pl_unlock(&open_lock);
   remove_ended(&pl_this_thread()->blocks);
-  if (PL_LIKELY(!pl_load(orphans))) return;
+  if (PL_LIKELY(!pl_load(ended_elsewhere))) return;
   void *taken = atomic_exchange(&orphans, NULL);
   remove_ended(&taken);
   orphan(taken);
