@@ -83,14 +83,7 @@ pl_status pl_pool_trim(pl_pool *pool) {
   return trim(pool, PL_IF_CONVENIENT);
 }
 
-static bool has_pending_blocks(pl_pool *pool) {
-  pl_lock(&pool->lock);
-  bool any = !pl_list_is_empty(&pool->pending);
-  pl_unlock(&pool->lock);
-  return any;
-}
-
-static pl_status trim_every_pool(pl_device *device, bool *blocks_are_left) {
+static pl_status trim_every_pool(pl_device *device) {
   pl_resources_collect(device, false);
   pl_status status = PL_OK;
   pl_pool *pool = NULL;
@@ -103,18 +96,23 @@ static pl_status trim_every_pool(pl_device *device, bool *blocks_are_left) {
     if (pool) pl_pool_release(pool);
     pool = next;
     if (pool) status = trim(pool, PL_COMPLETELY);
-    if (pool) *blocks_are_left |= has_pending_blocks(pool);
   } while (pool);
   return status;
 }
 
 static PL_COLD pl_status fail_out_of_memory(pl_pool *pool, size_t requested, size_t in_use, bool by_limit) {
+  // Waiting for the whole device unasked would break another library's capture.
+  pl_lock(&pool->lock);
+  bool blocks_are_left = !by_limit && !pl_list_is_empty(&pool->pending);
+  pl_unlock(&pool->lock);
   return pl_fail(
       PL_NO_MEMORY,
-      "cannot allocate %zu bytes on %s: %zu bytes of this pool are in use, and the limit is %zu (%s)",
+      "cannot allocate %zu bytes on %s: %zu bytes of this pool are in use, and the limit is %zu (%s)%s",
       requested, pool->device->label, in_use, by_limit ? pool->max_size : pool->device->limits.memory,
       by_limit ? "its max_size, against which each request is rounded up to 256"
-               : "the device's memory, shared with everything else on it");
+               : "the device's memory, shared with everything else on it",
+      blocks_are_left ? ". device.synchronize() would free dropped buffers that other streams may be using"
+                      : "");
 }
 
 // An allocation on a capturing stream would belong to the graph, and not to the pool, so it goes to `side`.
@@ -132,18 +130,6 @@ static pl_status ask_arena(pl_stream *stream, pl_stream *side, pl_block *block, 
   return status;
 }
 
-static PL_COLD pl_status reclaim_and_ask(pl_stream *stream, pl_stream *side, pl_block *block, bool *aside) {
-  bool blocks_are_left = false;
-  PL_TRY(trim_every_pool(stream->device, &blocks_are_left));
-  pl_status status = ask_arena(stream, side, block, aside);
-  if (status != PL_NO_MEMORY || !blocks_are_left) return status;
-  // Uses with no fence, on borrowed streams that may be gone, can only be awaited with the whole device.
-  status = pl_device_synchronize(stream);
-  if (status) return status == PL_FAILED ? PL_NO_MEMORY : status;  // a capture forbids the wait
-  PL_TRY(trim_every_pool(stream->device, &blocks_are_left));
-  return ask_arena(stream, side, block, aside);
-}
-
 // The block's size already counts as allocated.
 static pl_status take_from_arena(pl_pool *pool, pl_stream *stream, pl_block *block, size_t peak) {
   pl_device *device = pool->device;
@@ -158,7 +144,10 @@ static pl_status take_from_arena(pl_pool *pool, pl_stream *stream, pl_block *blo
 
   bool aside;
   pl_status status = ask_arena(stream, side, block, &aside);
-  if (status == PL_NO_MEMORY) status = reclaim_and_ask(stream, side, block, &aside);
+  if (status == PL_NO_MEMORY) {
+    PL_TRY(trim_every_pool(device));
+    status = ask_arena(stream, side, block, &aside);
+  }
   PL_TRY(status);
   if (aside && (status = pl_stream_await(side, pl_stream_now(side)))) {
     device->backend->arena_free(device, pl_load(pool->arena), side->handle, block->address, block->size);

@@ -240,7 +240,7 @@ static inline void release(pl_resource *resource, bool late) {
       pl_store(use->number, pl_stream_now(stream));
     }
     // This is the last moment at which a borrowed handle is promised to be valid.
-    if (!pl_load(stream->durable) && !late && !resource->class_->outlives_streams)
+    if (!pl_load(stream->durable) && !resource->class_->outlives_streams && (!late || pl_load(stream->owner)))
       pl_stream_mark(stream, pl_load(use->number));
   }
   if (resource->class_->recycle) {

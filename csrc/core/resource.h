@@ -34,7 +34,7 @@ void pl_resource_init(pl_resource *resource, const pl_resource_class *class_, pl
                       pl_stream *home);
 static inline void pl_resource_retain(pl_resource *resource) { atomic_fetch_add(&resource->references, 1); }
 void pl_resource_release(pl_resource *resource);
-// For a reference that outlasts the user's promise to keep borrowed handles valid: the first is called
+// For a reference that outlasts the user's promise to keep raw handles valid: the first is called
 // while the promise holds, and the second touches no such handle.
 PL_COLD void pl_resource_mark_borrowed_streams(pl_resource *resource);
 PL_COLD void pl_resource_release_late(pl_resource *resource);

@@ -40,3 +40,13 @@ class ForeignArray:
             "data": (buffer.ptr, False),
             "stream": stream,
         }
+
+
+class ForeignStream:
+    """Another library's stream."""
+
+    def __init__(self, fake):
+        self.handle = fake.create_stream()
+
+    def __cuda_stream__(self):
+        return 0, self.handle

@@ -81,13 +81,7 @@ def test_short_batches_that_hardly_repeat_spend_little_on_graphs(fake):
 
 
 def test_the_graphs_of_a_foreign_stream_outlast_a_passing_wrapper(fake):
-    class Owner:
-        handle = fake.create_stream()
-
-        def __cuda_stream__(self):
-            return 0, self.handle
-
-    launch, owner = kernels.load(), Owner()
+    launch, owner = kernels.load(), kernels.ForeignStream(fake)
     kept = pl.empty(4, stream=owner)
     with fake.hold(owner.handle):
         for value in range(50):

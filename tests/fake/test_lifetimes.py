@@ -279,13 +279,7 @@ def test_a_handle_may_go_before_a_graph_that_ran_on_it(fake):
 
 
 def test_a_stream_s_owner_goes_once_its_buffers_have(fake):
-    class Owner:
-        handle = fake.create_stream()
-
-        def __cuda_stream__(self):
-            return 0, self.handle
-
-    owner = Owner()
+    owner = kernels.ForeignStream(fake)
     buffer, alive = pl.zeros(4, stream=owner), weakref.ref(owner)
     del owner
     kernels.settle()
@@ -325,14 +319,27 @@ def test_the_array_interface_s_stream_counts_while_any_wrapper_is_open(fake):
         assert pl.empty(64, stream=home).ptr != address
 
 
-def test_a_full_device_takes_back_a_block_that_went_in_a_foreign_capture(fake):
+def test_a_full_device_leaves_a_foreign_capture_alone_and_says_what_helps(fake):
     fake.settings.memory = 96 << 20
-    handle = fake.create_stream()
+    handle, other = fake.create_stream(), pl.Stream()
     buffer = pl.DeviceBuffer(64 << 20, stream=handle)
     kernels.load()(buffer, 0, stream=handle)
     with fake.capture(handle):
         del buffer
-        with pytest.raises(pl.OutOfMemoryError):
-            pl.DeviceBuffer(65 << 20, stream=handle)
+        for stream in (handle, other):
+            with pytest.raises(pl.OutOfMemoryError, match=r"device\.synchronize\(\) would free"):
+                pl.DeviceBuffer(65 << 20, stream=stream)
     fake.call("cuStreamDestroy_v2", handle)
-    assert pl.DeviceBuffer(64 << 20).nbytes == 64 << 20
+    pl.Device().synchronize()
+    assert pl.DeviceBuffer(65 << 20).nbytes == 65 << 20
+
+
+def test_a_buffer_that_was_shown_on_a_stream_object_and_closed_is_reclaimed(fake):
+    pool = pl.MemoryPool()
+    buffer = pl.zeros(4, pool=pool)
+    with pl.Stream.wrap(kernels.ForeignStream(fake)):
+        assert hasattr(buffer, "__cuda_array_interface__")
+    buffer.close()
+    del buffer
+    pool.trim()
+    assert pool.reserved_bytes == 0
