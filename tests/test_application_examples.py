@@ -11,7 +11,9 @@ def test_the_heat_solver_matches_numpy(pl_device):
 
 
 @pytest.mark.pl_gpu
-def test_nccl_reduces_our_buffers_on_every_gpu():
+def test_nccl_reduces_our_buffers_on_every_gpu(pytestconfig):
+    if pytestconfig.option.pl_sanitize:
+        pytest.skip("compute-sanitizer does not check child processes, and these time out under it")
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available() or not torch.distributed.is_nccl_available():
         pytest.skip("this PyTorch has no NCCL")

@@ -6,6 +6,7 @@ import random
 import shutil
 import struct
 import subprocess
+import uuid
 
 import numpy as np
 import pytest
@@ -104,8 +105,9 @@ def test_a_shared_library_of_block_functions(library):
 @pytest.mark.pl_gpu
 def test_ptx_as_text_bytes_and_file(tmp_path):
     path = tmp_path / "store é.ptx"
-    path.write_bytes(("\ufeff" + PTX.replace("\n", "\r\n")).encode())
-    for image, level in ((PTX, None), (PTX.encode() + b"\0", 0), (path, 4)):
+    ptx = f"// {uuid.uuid4()}\n{PTX}"  # the driver logs nothing of PTX that it finds in its own cache
+    path.write_bytes(("\ufeff" + ptx.replace("\n", "\r\n")).encode())
+    for image, level in ((ptx, None), (ptx.encode() + b"\0", 0), (path, 4)):
         module, out = pl.Module(image, opt_level=level), pl.zeros(3, "int32")
         assert "store" in module.log
         module.kernel("store")(out, -5, 1.5, np.int32(7), grid=1, block=1)
