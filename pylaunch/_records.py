@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pylaunch._types import ParamType, element
+from pylaunch._values import CTYPES_VALUES
 
 _REMEMBERED = 16
 _ADDRESS = np.dtype("uint64")
@@ -59,7 +60,7 @@ class FieldCheck:
 def check_fp8(wanted: np.dtype[Any], value: object) -> None:
     """Raise TypeError unless the value is of this fp8 type or plain bits, bare or in a struct."""
     given = value.dtype if isinstance(value, np.generic) else None
-    if isinstance(value, (ctypes.Structure, ctypes.Union, ctypes.Array, ctypes._SimpleCData)):
+    if isinstance(value, CTYPES_VALUES):
         given = _ctypes_dtype(type(value))
     if given is None or not any(
         leaf.type in (wanted.type, np.uint8) or _is_raw_bytes(leaf) for _, leaf in _dtype_leaves(given, 0)

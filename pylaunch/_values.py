@@ -10,6 +10,7 @@ import numpy as np
 
 from pylaunch._types import TENSOR_MAP_BYTES
 
+CTYPES_VALUES = (ctypes.Structure, ctypes.Union, ctypes.Array, ctypes._SimpleCData)
 Check = Callable[[object], None] | None
 
 
@@ -60,7 +61,7 @@ def opaque_bytes(value: Any, size: int, check: Check) -> bytes:
         return bytes(value)
     if check is not None:  # the type is known after all, as fp8's is
         check(value)
-    if isinstance(value, (np.generic, ctypes.Structure, ctypes.Union, ctypes.Array, ctypes._SimpleCData)):
+    if isinstance(value, (np.generic, *CTYPES_VALUES)):
         return _typed_bytes(value, size, None)
     raise TypeError(
         f"the code tells only this parameter's size, {size} bytes, so a Python {type(value).__name__} would "

@@ -9,7 +9,7 @@
 
 enum { PL_CUDA_OLDEST_DRIVER = 12040 };
 
-// X(name without "cu", version). One that is newer than the oldest driver is NULL where the driver is older.
+// X(name without "cu", version). One that is newer than the oldest driver is NULL where a driver lacks it.
 #define PL_CUDA_SYMBOLS(X)                           \
   X(Init, 2000)                                      \
   X(GetErrorName, 6000)                              \
