@@ -10,8 +10,14 @@ import pylaunch as pl
 
 pytestmark = pytest.mark.pl_disable("guards", "poison", "leaks")
 
-# More than a group, and twice fits in a stream's queue under compute-sanitizer, which holds 255 launches.
-STEPS = range(1, 110)
+STEPS = range(1, 150)
+
+
+@pytest.fixture(autouse=True)
+def fewer_steps_under_the_sanitizer(pytestconfig, monkeypatch):
+    """Twice the steps must fit in a stream's queue, which there holds 255 launches."""
+    if pytestconfig.option.pl_sanitize:
+        monkeypatch.setitem(globals(), "STEPS", range(1, 110))
 
 
 def mix_steps(x):
