@@ -46,6 +46,15 @@ extern "C" __global__ void race_late(int *y) {
   if (I == gridDim.x * blockDim.x - 1) y[0] = -1;
 }
 
+// Each thread writes `each` bytes, at a place that an odd `scatter` chooses. Then the last one reads byte
+// `at`.
+extern "C" __global__ void sweep(unsigned char *y, int *seen, int each, unsigned scatter, int at) {
+  unsigned threads = gridDim.x * blockDim.x, first = I * scatter % threads * each;
+#pragma unroll 1
+  for (int i = 0; i < each; i++) y[first + i] = 1;  // sweep
+  if (I == threads - 1 && at >= 0) *seen = y[at];   // look back
+}
+
 extern "C" __global__ void agree(int *y, int *flags) {
   y[I] = I;
   flags[blockIdx.x / 4] = blockIdx.x / 4 + 1;

@@ -47,19 +47,18 @@ static void add_run(const survey *s, sim_runs *runs, sim_run run) {
 
 static void survey_page(void *context, uint64_t address, const sim_page *page) {
   const survey *s = context;
-  const uint64_t bits = sim_cell_bits(page), count = SIM_PAGE_BYTES >> bits;
+  const uint8_t bits = (uint8_t)sim_cell_bits(page);
   const uint64_t site_bits = (UINT64_C(1) << s->launch->stamps.thread_shift) - 1;
+  sim_series found[SIM_PAGE_BYTES];
   for (sim_plane plane = SIM_WRITES; plane <= SIM_READS; plane++) {
-    const uint64_t *stamps = page->planes[plane];
-    for (uint64_t first = 0, end; stamps && first < count; first = end) {
-      end = first + 1;
-      if (!stamps[first]) continue;
-      uint64_t step = end < count ? stamps[end] - stamps[first] : 0;
-      while (!(step & site_bits) && end < count && stamps[end] && stamps[end] - stamps[end - 1] == step)
-        end++;
-      add_run(
-          s, &s->footprint->runs[plane == SIM_WRITES],
-          (sim_run){address + (first << bits), (end - first) << bits, stamps[first], step, (uint8_t)bits});
+    for (const sim_series *each = found, *end = found + sim_list_series(page, plane, found); each < end;
+         each++) {
+      uint64_t length = each->step & site_bits ? 1 : each->count;  // a run has one site
+      for (uint64_t i = 0; i < each->count; i += length) {
+        add_run(s, &s->footprint->runs[plane == SIM_WRITES],
+                (sim_run){address + ((each->first + i) << bits), length << bits, each->stamp + i * each->step,
+                          each->step, bits});
+      }
     }
   }
 }

@@ -47,6 +47,7 @@ static PL_INLINE sim_chunk *enter_page(sim_visit *v, const char *place, unsigned
     }
   }
   v->page = page;
+  if (PL_UNLIKELY(!page->is_open) && !sim_open_page(v->cursor, page, v->is_global)) lack_memory(v);
   if (PL_UNLIKELY(sim_cell_bits(page) > v->cell_bits) && !sim_split_cells(v->cursor, page, v->cell_bits))
     lack_memory(v);
   plane_of(v, v->writes ? SIM_WRITES : SIM_READS);
@@ -203,26 +204,50 @@ static PL_INLINE bool skim_cell(const sim_visit *v, glance at, uint64_t *const p
   return true;
 }
 
-// For as long as whole lanes lie in the page, and have `count` cells each.
-static PL_INLINE progress skim_page(const sim_visit *v, glance at, const sim_page *page, sim_mask rest,
-                                    bool writes, size_t count) {
-  uint64_t *planes[SIM_PLANES];
-  for (int plane = 0; plane < SIM_PLANES; plane++)
-    planes[plane] = page->planes[plane] ? page->planes[plane] : (uint64_t *)no_stamps;
+static PL_INLINE void read_planes(const sim_page *page, uint64_t *planes[SIM_PLANES]) {
+  _Pragma("GCC unroll 3") for (int plane = 0; plane < SIM_PLANES; plane++) planes[plane] =
+      page->planes[plane] ? page->planes[plane] : (uint64_t *)no_stamps;
+}
+
+// For as long as lanes have `count` cells each and lie in the visit's page, or, if a chunk is given, in its
+// pages that are cut alike. To look each lane's page up costs less than to mispredict where one is left.
+static PL_INLINE progress skim_lanes(const sim_visit *v, glance at, sim_chunk *chunk, sim_mask rest,
+                                     bool writes, size_t count) {
   char *const *const places = v->places;
-  const uint64_t bits = sim_cell_bits(page), leader = __builtin_ctz(rest), first = v->first, step = v->step;
+  const uint64_t bits = sim_cell_bits(v->page), leader = __builtin_ctz(rest), first = v->first,
+                 step = v->step;
   const uint64_t agent = (first + leader * step) ^ (v->self + (leader << v->layout->thread_shift));
-  const uintptr_t start = (uintptr_t)places[leader] & -(uintptr_t)SIM_PAGE_BYTES;
+  const uintptr_t reach = chunk ? 1 << SIM_CHUNK_BITS : SIM_PAGE_BYTES,
+                  start = (uintptr_t)places[leader] & -reach;
+  const uint8_t fineness = v->page->fineness;
+  uint64_t *planes[SIM_PLANES];
+  read_planes(v->page, planes);
   for (; rest; rest &= rest - 1) {
     const uint64_t lane = __builtin_ctz(rest), own = first + lane * step,
                    offset = (uintptr_t)places[lane] - start;
-    if (offset >= SIM_PAGE_BYTES) break;
+    if (offset >= reach) break;
+    if (chunk) {
+      const sim_page *page = &chunk->pages[offset >> SIM_PAGE_BITS];
+      if (page->fineness != fineness || !page->planes[writes ? SIM_WRITES : SIM_READS] ||
+          (!at.is_alone && !may_skim(v, page)))
+        break;
+      read_planes(page, planes);
+    }
     _Pragma("GCC unroll 2") for (size_t i = 0; i < count; i++) {
-      if (PL_UNLIKELY(!skim_cell(v, at, planes, (offset >> bits) + i, own, own ^ agent, writes)))
+      size_t cell = (offset % SIM_PAGE_BYTES >> bits) + i;
+      if (PL_UNLIKELY(!skim_cell(v, at, planes, cell, own, own ^ agent, writes)))
         return (progress){rest, (uint32_t)i << bits};
     }
   }
   return (progress){rest};
+}
+
+static PL_INLINE progress skim_by_count(const sim_visit *v, glance at, sim_chunk *chunk, sim_mask rest,
+                                        bool writes) {
+  size_t count = v->size >> sim_cell_bits(v->page);
+  return count == 1   ? skim_lanes(v, at, chunk, rest, writes, 1)
+         : count == 2 ? skim_lanes(v, at, chunk, rest, writes, 2)
+                      : skim_lanes(v, at, chunk, rest, writes, count);
 }
 
 static PL_INLINE bool is_row(const sim_visit *v, const sim_page *page) {
@@ -233,6 +258,15 @@ static PL_INLINE bool is_row(const sim_visit *v, const sim_page *page) {
   return !gaps;
 }
 
+// A guess, for speed.
+static PL_INLINE bool is_in_one_page(const sim_visit *v, sim_mask lanes) {
+  uintptr_t first = (uintptr_t)v->places[__builtin_ctz(lanes)], others = 0;
+  if (lanes != SIM_ALL_LANES)
+    return ((uintptr_t)v->places[SIM_LANES - 1 - __builtin_clz(lanes)] ^ first) < SIM_PAGE_BYTES;
+  SIM_EACH_LANE(lane) others |= (uintptr_t)v->places[lane] ^ first;
+  return others < SIM_PAGE_BYTES;
+}
+
 static PL_INLINE progress skim(const sim_visit *v, sim_chunk *chunk, progress from, bool writes,
                                bool is_alone) {
   const glance at = {v->floor, v->block, v->settled, identity_bits(v->layout), is_alone};
@@ -240,25 +274,17 @@ static PL_INLINE progress skim(const sim_visit *v, sim_chunk *chunk, progress fr
   if (from.rest == SIM_ALL_LANES && !from.done && is_row(v, v->page) &&
       skim_row(v, at, v->page, (uintptr_t)v->places[0] % SIM_PAGE_BYTES >> sim_cell_bits(v->page), writes))
     return (progress){0};
-  const uintptr_t home = (uintptr_t)v->places[__builtin_ctz(from.rest)];
-  const unsigned reach = v->is_shared_with_threads ? SIM_PAGE_BITS : SIM_CHUNK_BITS;
-  for (sim_mask before = 0; from.rest && from.rest != before && !from.done;) {
-    const char *place = v->places[__builtin_ctz(before = from.rest)];
-    const sim_page *page = page_in(chunk, place);
-    size_t count = v->size >> sim_cell_bits(page);
-    if (((uintptr_t)place ^ home) >> reach || sim_cell_bits(page) > v->cell_bits ||
-        !page->planes[writes ? SIM_WRITES : SIM_READS] || !may_skim(v, page))
-      break;
-    from = count == 1   ? skim_page(v, at, page, from.rest, writes, 1)
-           : count == 2 ? skim_page(v, at, page, from.rest, writes, 2)
-                        : skim_page(v, at, page, from.rest, writes, count);
-  }
-  return from;
+  if (from.done) return from;
+  // Beside other threads it has locked only its own page.
+  return v->is_shared_with_threads || is_in_one_page(v, from.rest)
+             ? skim_by_count(v, at, NULL, from.rest, writes)
+             : skim_by_count(v, at, chunk, from.rest, writes);
 }
 
-#define DEFINE_SKIM(name, writes, is_alone)                                                                \
-  SIM_HOT PL_NOINLINE static progress name(const sim_visit *restrict v, sim_chunk *chunk, progress from) { \
-    return skim(v, chunk, from, writes, is_alone);                                                         \
+#define DEFINE_SKIM(name, writes, is_alone)                                                            \
+  SIM_HOT PL_NOINLINE __attribute__((nonnull)) static progress name(const sim_visit *restrict v,       \
+                                                                    sim_chunk *chunk, progress from) { \
+    return skim(v, chunk, from, writes, is_alone);                                                     \
   }
 DEFINE_SKIM(skim_reads, false, false)
 DEFINE_SKIM(skim_writes, true, false)

@@ -7,10 +7,13 @@
 // Fresh pages from the system cost more than the checks themselves, so some slabs are kept for later
 // launches.
 enum { SLAB_BYTES = 256 << 10, MOST_SPARE_SLABS = 128, LEAST_TIME_BITS = 8 };
+// A page that is scattered, or is opened again and again for a few cells, would cost more time than it saves.
+enum { LEAST_CELLS_PER_SERIES = 8, CELLS_PER_PACKING = 64 };
+enum { CACHE_LINE = 64 };
 
 typedef struct sim_slab {
   struct sim_slab *next;
-  _Alignas(64) char room[];
+  _Alignas(CACHE_LINE) char room[];
 } sim_slab;
 
 // Guarded by the state lock.
@@ -56,7 +59,7 @@ static void *allocate(sim_shadow_cursor *cursor, size_t size) {
     cursor->room = slab->room, cursor->room_bytes = SLAB_BYTES;
   }
   cursor->room += size, cursor->room_bytes -= size;
-  return memset(cursor->room - size, 0, size);
+  return cursor->room - size;
 }
 
 static int compare_chunks(const void *left, const void *right) {
@@ -77,23 +80,106 @@ sim_chunk *sim_find_chunk(sim_shadow_cursor *cursor, uint64_t number) {
   return cursor->recent[number % SIM_RECENT_CHUNKS] = chunk;
 }
 
-static size_t plane_bytes(unsigned cell_bits) { return (SIM_PAGE_BYTES >> cell_bits) * sizeof(uint64_t); }
+static size_t cells_in(const sim_page *page) { return SIM_PAGE_BYTES >> sim_cell_bits(page); }
+
+// The gap keeps one cell's stamps from all falling into one set of the cache.
+static uint64_t *take_plane(sim_shadow_cursor *cursor, unsigned cell_bits) {
+  size_t size = (SIM_PAGE_BYTES >> cell_bits) * sizeof(uint64_t);
+  void *plane = cursor->spare_planes[cell_bits];
+  if (plane) {
+    memcpy((void *)&cursor->spare_planes[cell_bits], plane, sizeof plane);
+  } else if (!(plane = allocate(cursor, size + CACHE_LINE))) {
+    return NULL;
+  }
+  return memset(plane, 0, size);
+}
+
+static void give_back_planes(sim_shadow_cursor *cursor, sim_page *page) {
+  void **spare = &cursor->spare_planes[sim_cell_bits(page)];
+  for (int plane = 0; plane < SIM_ALL_PLANES; plane++) {
+    if (!page->planes[plane]) continue;
+    *spare = memcpy(page->planes[plane], (void *)spare, sizeof *spare);
+    page->planes[plane] = NULL;
+  }
+}
 
 uint64_t *sim_make_plane(sim_shadow_cursor *cursor, sim_page *page, sim_plane plane) {
-  return page->planes[plane] = allocate(cursor, plane_bytes(sim_cell_bits(page)));
+  return page->planes[plane] = take_plane(cursor, sim_cell_bits(page));
 }
 
 bool sim_split_cells(sim_shadow_cursor *cursor, sim_page *page, unsigned cell_bits) {
   uint64_t *planes[SIM_ALL_PLANES] = {0};
   for (int plane = 0; plane < SIM_ALL_PLANES; plane++) {
     if (!page->planes[plane]) continue;
-    if (!(planes[plane] = allocate(cursor, plane_bytes(cell_bits)))) return false;
+    if (!(planes[plane] = take_plane(cursor, cell_bits))) return false;
     for (unsigned i = 0; i < (unsigned)SIM_PAGE_BYTES >> cell_bits; i++)
       planes[plane][i] = page->planes[plane][i >> (sim_cell_bits(page) - cell_bits)];
   }
+  give_back_planes(cursor, page);
   memcpy((void *)page->planes, (void *)planes, sizeof planes);
   page->fineness = (uint8_t)(SIM_LARGEST_CELL_BITS - cell_bits);
   return true;
+}
+
+static void pack(sim_shadow_cursor *cursor, sim_page *page) {
+  sim_series series[SIM_ALL_PLANES * SIM_PAGE_BYTES / LEAST_CELLS_PER_SERIES], *end = series;
+  size_t cells = cells_in(page), most_filled = 0;
+  for (int plane = 0; plane < SIM_ALL_PLANES; plane++) {
+    if (!page->planes[plane]) continue;
+    size_t count = sim_find_few_series(page->planes[plane], cells, end, cells / LEAST_CELLS_PER_SERIES);
+    if (count == SIZE_MAX) return;
+    size_t filled = 0;
+    for (; count--; end++) end->plane = (uint8_t)plane, filled += end->count;
+    if (filled > most_filled) most_filled = filled;
+  }
+  size_t size = (size_t)(end - series) * sizeof *series;
+  if (!size || most_filled < (size_t)page->packings * CELLS_PER_PACKING || !(page->packed = malloc(size)))
+    return;
+  memcpy(page->packed, series, size);
+  page->series_count = (uint16_t)(end - series), page->packings++, page->is_open = false;
+  give_back_planes(cursor, page);
+}
+
+// A page that is not packed at its turn stays open for good.
+static void pack_in_ring(sim_shadow_cursor *cursor, size_t place) {
+  sim_page *page = cursor->to_pack[place];
+  cursor->to_pack[place] = NULL;
+  if (!page || atomic_exchange_explicit(&page->is_locked, true, memory_order_acquire)) return;
+  pack(cursor, page);
+  pl_store(page->is_locked, false);
+}
+
+void sim_pack_pages(sim_shadow_cursor *cursor) {
+  for (size_t place = 0; place < SIM_OPEN_PAGES; place++) pack_in_ring(cursor, place);
+}
+
+bool sim_open_page(sim_shadow_cursor *cursor, sim_page *page, bool will_pack) {
+  size_t place = cursor->opened++ % SIM_OPEN_PAGES;
+  pack_in_ring(cursor, place);
+  for (size_t i = 0; i < page->series_count; i++) {
+    const sim_series *series = &page->packed[i];
+    if (!page->planes[series->plane] && !sim_make_plane(cursor, page, series->plane)) {
+      give_back_planes(cursor, page);
+      return false;
+    }
+    sim_write_series(series, page->planes[series->plane]);
+  }
+  free(page->packed);
+  page->packed = NULL, page->series_count = 0, page->is_open = true;
+  if (will_pack) cursor->to_pack[place] = page;
+  return true;
+}
+
+size_t sim_list_series(const sim_page *page, sim_plane plane, sim_series *found) {
+  if (page->planes[plane]) return sim_find_series(page->planes[plane], cells_in(page), 1, found, SIZE_MAX);
+  size_t count = 0;
+  for (size_t i = 0; i < page->series_count; i++) {
+    if (page->packed[i].plane == plane) found[count++] = page->packed[i];
+  }
+  if (!count || found->stride == 1) return count;
+  uint64_t stamps[SIM_PAGE_BYTES] = {0};
+  while (count) sim_write_series(&found[--count], stamps);
+  return sim_find_series(stamps, cells_in(page), 1, found, SIZE_MAX);
 }
 
 // twalk passes no context.
@@ -106,7 +192,7 @@ static void visit_chunk(const void *node, VISIT which, int depth) {
   const sim_chunk *chunk = *(const sim_chunk *const *)node;
   for (uint64_t i = 0; (which == postorder || which == leaf) && i < SIM_CHUNK_PAGES; i++) {
     const sim_page *page = &chunk->pages[i];
-    if (page->planes[SIM_WRITES] || page->planes[SIM_READS])
+    if (page->is_open || page->packed)
       walk.visit(walk.context, (chunk->number << SIM_CHUNK_BITS) + i * SIM_PAGE_BYTES, page);
   }
 }
@@ -117,8 +203,13 @@ void sim_each_page(const sim_shadow *shadow, void (*visit)(void *, uint64_t addr
   twalk(shadow->chunks, visit_chunk);
 }
 
+static void free_chunk(void *chunk) {
+  for (size_t i = 0; i < SIM_CHUNK_PAGES; i++) free(((sim_chunk *)chunk)->pages[i].packed);
+  free(chunk);
+}
+
 void sim_shadow_clear(sim_shadow *shadow) {
-  tdestroy(shadow->chunks, free);
+  tdestroy(shadow->chunks, free_chunk);
   for (sim_slab *slab = shadow->slabs, *next; slab; slab = next) {
     next = slab->next;
     give_back_slab(slab);

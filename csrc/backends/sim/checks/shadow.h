@@ -3,9 +3,13 @@
 //
 // Memory is cut into pages, and a page into cells as large as the smallest access that it has seen, from 1 to
 // 16 bytes. Each of a page's planes of stamps is made when it first gets one.
+//
+// A page of global memory is *packed* into series once its thread has opened some more, and is opened again
+// when it is next touched. So the planes of a kernel that streams through memory stay few, and in the cache.
 #pragma once
 
 #include "backends/cpu/sync.h"
+#include "backends/sim/checks/series.h"
 #include "backends/sim/checks/state.h"
 
 // From the top, a stamp has: the block's number, the agent plus 1, the time, the thread, the site, and these.
@@ -45,6 +49,7 @@ enum {
   SIM_LARGEST_CELL_BITS = 4
 };
 enum { SIM_CHUNK_PAGES = 1 << (SIM_CHUNK_BITS - SIM_PAGE_BITS), SIM_RECENT_CHUNKS = 32 };
+enum { SIM_OPEN_PAGES = 128 };
 typedef enum {
   SIM_WRITES,
   SIM_READS,
@@ -57,8 +62,12 @@ typedef enum {
 
 typedef struct {
   uint64_t *planes[SIM_ALL_PLANES];
+  sim_series *packed;      // instead of the planes
+  uint16_t series_count;   // of those
   _Atomic bool is_locked;  // while several threads work on the launch
-  uint8_t fineness;        // how often its cells have been halved
+  bool is_open;
+  uint8_t fineness;  // how often its cells have been halved
+  uint8_t packings;
 } sim_page;
 
 typedef struct {
@@ -79,16 +88,24 @@ typedef struct {
   sim_chunk *recent[SIM_RECENT_CHUNKS];
   char *room;  // in a slab
   size_t room_bytes;
+  void *spare_planes[SIM_LARGEST_CELL_BITS + 1];  // lists, by the cells' size
+  sim_page *to_pack[SIM_OPEN_PAGES];              // a ring
+  size_t opened;
 } sim_shadow_cursor;
 
 static inline unsigned sim_cell_bits(const sim_page *page) { return SIM_LARGEST_CELL_BITS - page->fineness; }
 
-// These three give NULL or false if there is no memory.
+// These four give NULL or false if there is no memory.
 PL_NOINLINE sim_chunk *sim_find_chunk(sim_shadow_cursor *cursor, uint64_t number);
+PL_NOINLINE bool sim_open_page(sim_shadow_cursor *cursor, sim_page *page, bool will_pack);
 PL_NOINLINE uint64_t *sim_make_plane(sim_shadow_cursor *cursor, sim_page *page, sim_plane plane);
 PL_NOINLINE bool sim_split_cells(sim_shadow_cursor *cursor, sim_page *page, unsigned cell_bits);
 
-// In rising order.
+// Packs those that the cursor has opened.
+void sim_pack_pages(sim_shadow_cursor *cursor);
+
+// Both go in rising order. `found` has room for a series for each cell.
+size_t sim_list_series(const sim_page *page, sim_plane plane, sim_series *found);
 void sim_each_page(const sim_shadow *shadow, void (*visit)(void *, uint64_t address, const sim_page *page),
                    void *context);
 void sim_shadow_clear(sim_shadow *shadow);

@@ -76,6 +76,8 @@ static void run_clusters(sim_launch *launch, sim_worker *worker) {
     park(launch, cluster);
     run_parked(launch, launch->resident_blocks / launch->cluster_blocks);
   }
+  // One thread surveys all pages in the end, and packed ones take it less time.
+  if (worker->cluster && !launch->is_solo) sim_pack_pages(&worker->cluster->global_cursor);
   sim_cluster_free(worker->cluster);
 }
 

@@ -1,0 +1,66 @@
+"""What the checks remember of kernels that touch much memory, and what that costs."""
+
+import pytest
+from sim import small
+from sim.small import launch, place
+
+import pylaunch as pl
+from support import run_script
+
+BLOCKS, THREADS = 1 << 12, 128
+LAYOUTS = pytest.mark.parametrize(("each", "scatter"), [(1, 1), (3, 1), (4, 1), (1, 5), (1, 9973)])
+
+
+def byte_of(block, thread, each, scatter):
+    """The last that the thread writes."""
+    return ((block * THREADS + thread) * scatter % (BLOCKS * THREADS) + 1) * each - 1
+
+
+@LAYOUTS
+@pytest.mark.parametrize(("block", "thread"), [(0, 0), (7, 127), (1001, 38)])
+def test_a_race_with_an_early_block_names_its_thread(sim, each, scatter, block, thread):
+    y, seen = pl.empty(BLOCKS * THREADS * each, "uint8"), pl.empty(1, "int32")
+    launch("sweep", BLOCKS, THREADS)(y, seen, each, scatter, byte_of(block, thread, each, scatter))
+    with pytest.raises(pl.CudaError, match="data race in global memory") as caught:
+        sim.synchronize()
+    caught.match(rf"{place('sweep')}.* block \({block}, 0, 0\), thread \({thread}, 0, 0\)")
+    caught.match(rf"{place('look back')}.* block \(4095, 0, 0\), thread \(127, 0, 0\)")
+
+
+@LAYOUTS
+def test_a_thread_may_read_its_own_byte(sim, each, scatter):
+    y, seen = pl.empty(BLOCKS * THREADS * each, "uint8"), pl.empty(1, "int32")
+    launch("sweep", BLOCKS, THREADS)(y, seen, each, scatter, byte_of(BLOCKS - 1, THREADS - 1, each, scatter))
+    assert seen.item() == 1
+
+
+@LAYOUTS
+def test_a_race_between_streams_names_an_early_thread(sim, each, scatter):
+    y, seen = pl.empty(BLOCKS * THREADS * each, "uint8"), pl.empty(1, "int32")
+    one, other, at = pl.Stream(), pl.Stream(), byte_of(0, 2, each, scatter)
+    sim.synchronize()
+    launch("sweep", BLOCKS, THREADS)(y, seen, each, scatter, -1, stream=one)
+    other.fill(y[at : at + 1], 0)
+    with pytest.raises(pl.CudaError, match="data race between streams") as caught:
+        sim.synchronize()
+    caught.match(rf"{place('sweep')}: block \(0, 0, 0\), thread \(2, 0, 0\)")
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("each", [1, 4])
+def test_a_sweep_over_bytes_takes_little_memory(each):
+    script = """
+        import os, pathlib, sys
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+        import pylaunch as pl
+        peak = lambda: int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) << 10
+        sweep, each = pl.compile(pathlib.Path(sys.argv[1])).kernel("sweep"), int(sys.argv[2])
+        y, seen = pl.zeros(1 << 24, "uint8"), pl.zeros(1, "int32")
+        pl.Device().synchronize()
+        before = peak()
+        sweep(y, seen, each, 1, -1, grid=y.size // each // 256, block=256)
+        pl.Device().synchronize()
+        print((peak() - before) / y.size)
+    """
+    per_byte = float(run_script(script, small.SOURCE, each, env={"PYLAUNCH_DEVICE": "sim"}).stdout)
+    assert per_byte < 2  # a stamp has 8
