@@ -29,8 +29,7 @@ void pl_sim_finish(void) {
                   "theirs:\n%s\n",
                   PATIENCE_SECONDS, stop.message);
   }
-  // A fault alone disturbs the exit on no device.
-  if (!sim_has_findings() || !pl_sim_take_fault(NULL)) return;
+  if (!sim_has_found_bugs() || !pl_sim_take_fault(NULL)) return;
   char *report = pl_sim_take_report(pl_last_error());
   (void)fprintf(stderr, "pylaunch: the program ended without waiting for sim, which found this:\n%s\n",
                 report ? report : pl_last_error()->message);

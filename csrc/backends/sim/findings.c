@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "backends/cpu/sync.h"
+#include "backends/sim/fault.h"
 
 enum { MOST_SHOWN = 20, MOST_KEPT = 1000, LONGEST_TEXT = 4096 };
 
@@ -114,9 +115,9 @@ static char *write_report(const pl_error *fault, sim_finding *findings) {
   return text;
 }
 
-bool sim_has_findings(void) {
+bool sim_has_found_bugs(void) {
   pl_cpu_lock(&pl_cpu_state_lock);
-  bool has_any = kept.findings;
+  bool has_any = kept.findings || (kept.fault.status && kept.fault.code != SIM_STOPPED);
   pl_unlock(&pl_cpu_state_lock);
   return has_any;
 }

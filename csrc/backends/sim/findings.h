@@ -18,7 +18,8 @@ void sim_findings_keep(sim_finding *list, uint64_t last_cluster);
 // Keeps the thread's last error, unless there is an earlier one.
 void sim_keep_fault(void);
 
-bool sim_has_findings(void);
+// Findings or a fault. A kernel that was stopped is neither.
+bool sim_has_found_bugs(void);
 pl_status pl_sim_take_fault(pl_device *device);
 // The text of an error that the function above gave this thread, which may be longer than the error can hold;
 // else NULL. The caller frees it.
