@@ -1,6 +1,8 @@
 """Reports, suppressions, settings and coverage."""
 
 import re
+import shutil
+import subprocess
 
 import pytest
 from sim import small
@@ -125,6 +127,19 @@ def test_coverage_counts_threads_by_line(sim, tmp_path):
     (counts,) = counts_in(tmp_path / "kernels.info")
     assert [counts[line(name)] for name in ("taken", "not taken", "put")] == [16, 0, 0]
     assert counts[line("taken") - 1] == 128
+
+
+@pytest.mark.once
+@pytest.mark.skipif(not shutil.which("genhtml"), reason="needs genhtml")
+def test_genhtml_reads_the_coverage(tmp_path):
+    for _ in range(2):
+        run_script(SCRIPT, small.SOURCE, env={"PYLAUNCH_SIM_COVERAGE": str(tmp_path / "kernels.info")})
+    counts = counts_in(tmp_path / "kernels.info")[0]
+    done = subprocess.run(
+        ["genhtml", "kernels.info"], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert f"({sum(map(bool, counts.values()))} of {len(counts)} lines)" in done.stdout
+    assert not done.stderr
 
 
 def test_coverage_refuses_a_bad_path_at_once(tmp_path):
