@@ -46,6 +46,15 @@ def test_a_race_between_streams_names_an_early_thread(sim, each, scatter):
     caught.match(rf"{place('sweep')}: block \(0, 0, 0\), thread \(2, 0, 0\)")
 
 
+def test_a_race_between_streams_is_found_at_the_end_of_interleaved_stores(sim):
+    y, one, other = pl.empty(2 * BLOCKS * THREADS, "int32"), pl.Stream(), pl.Stream()
+    sim.synchronize()
+    launch("put_pairs", BLOCKS, THREADS)(y, stream=one)
+    other.fill(y[-1:], 0)
+    with pytest.raises(pl.CudaError, match=r"the write by put_pairs: .*small\.cu:\d+, or another line"):
+        sim.synchronize()
+
+
 @pytest.mark.once
 @pytest.mark.parametrize("each", [1, 4])
 def test_a_sweep_over_bytes_takes_little_memory(each):

@@ -55,6 +55,11 @@ extern "C" __global__ void sweep(unsigned char *y, int *seen, int each, unsigned
   if (I == threads - 1 && at >= 0) *seen = y[at];   // look back
 }
 
+extern "C" __global__ void put_pairs(int *y) {
+  y[2 * I] = 1;
+  y[2 * I + 1] = 2;
+}
+
 extern "C" __global__ void agree(int *y, int *flags) {
   y[I] = I;
   flags[blockIdx.x / 4] = blockIdx.x / 4 + 1;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_EXACT_RUNS = 1 << 15, MOST_RUNS = 1 << 16 };
+enum { MOST_EXACT_RUNS = 1 << 15, MOST_UNMIXED_RUNS = 3 << 14, MOST_RUNS = 1 << 16 };
 
 static bool append(sim_runs *runs, sim_run run) {
   if (runs->count == runs->capacity) {
@@ -22,21 +22,25 @@ typedef struct {
   sim_footprint *footprint;
 } survey;
 
-static bool extends(sim_run *last, const sim_run *next, uint64_t site_bits, bool may_blur) {
-  if (last->start + last->size != next->start || ((last->stamp ^ next->stamp) & site_bits)) return false;
+static bool extends_last(sim_runs *runs, const sim_run *next, uint64_t site_bits) {
+  sim_run *last = &runs->items[runs->count - 1];
+  if (last->start + last->size != next->start) return false;
+  bool mixes = (last->stamp ^ next->stamp) & site_bits;
+  if (mixes && (runs->count < MOST_UNMIXED_RUNS || (last->stamp | next->stamp) & SIM_STAMP_ATOMIC))
+    return false;
   uint64_t cells = last->size >> last->cell_bits, step = cells == 1 ? next->stamp - last->stamp : last->step;
   bool is_exact = last->cell_bits == next->cell_bits && next->stamp == last->stamp + cells * step &&
                   (next->step == step || next->size >> next->cell_bits == 1);
-  if (!is_exact && !may_blur) return false;
-  last->step = step, last->size += next->size, last->is_blurred |= !is_exact;
+  if (!is_exact && runs->count < MOST_EXACT_RUNS) return false;
+  last->step = step, last->size += next->size, last->is_blurred |= !is_exact || mixes,
+  last->is_mixed |= mixes;
   return true;
 }
 
 static void add_run(const survey *s, sim_runs *runs, sim_run run) {
   const sim_launch *launch = s->launch;
   uint64_t site_bits = (UINT64_C(1) << launch->stamps.thread_shift) - 1;
-  if (runs->count && extends(&runs->items[runs->count - 1], &run, site_bits, runs->count >= MOST_EXACT_RUNS))
-    return;
+  if (runs->count && extends_last(runs, &run, site_bits)) return;
   if ((launch->workspace || launch->program->calls_system) && sim_region_at(run.start).is_scratch) return;
   uint32_t index = sim_stamp_site(&launch->stamps, run.stamp);
   const sim_site *site = &launch->program->sites[index];

@@ -10,6 +10,7 @@ typedef struct {
   uint64_t stamp, step;  // of its first cell, and what each further cell adds; 0 for a copy or a fill
   uint8_t cell_bits;
   bool is_blurred;  // past a limit, runs of one site are joined whatever their threads
+  bool is_mixed;    // and past another, plain accesses whatever their sites
 } sim_run;
 
 // In rising order.

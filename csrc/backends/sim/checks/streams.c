@@ -53,7 +53,9 @@ static sim_words who_is(side of, uint64_t address) {
   if (!run->stamp) return sim_say("%s", footprint->name);
   uint64_t key =
       sim_stamp_key(&footprint->stamps, run->stamp + ((address - run->start) >> run->cell_bits) * run->step);
-  if (run->is_blurred) return sim_say("%s: %.400s", footprint->name, site_of(of)->place);
+  if (run->is_blurred)
+    return sim_say("%s: %.400s%s", footprint->name, site_of(of)->place,
+                   run->is_mixed ? ", or another line" : "");
   sim_words thread = sim_thread_of(&footprint->shape, key / SIM_BLOCK_KEYS, key % (1 << SIM_THREAD_BITS));
   if (sim_stamp_agent(&footprint->stamps, run->stamp) == SIM_BY_MBARRIER)
     *strstr(thread.text, ", thread") = 0;
