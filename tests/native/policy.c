@@ -1,8 +1,8 @@
 // Holds the scheduler's policy to a comparison of every pair of nodes, on seeded random groups.
-#include "runtime/schedule/policy.h"
-
 #include <stdio.h>
 #include <stdlib.h>
+
+#include "runtime/schedule/memo.h"
 
 #define CHECK(condition) \
   ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), exit(1)))
@@ -116,9 +116,40 @@ static void covering(void) {
   CHECK(four.edges_hash != schedule.edges_hash);
 }
 
+static bool are_equal(const pl_schedule *a, const pl_schedule *b) {
+  bool equal = a->count == b->count && memcmp(a->before, b->before, a->count * sizeof *a->before) == 0;
+  for (size_t node = 0; equal && node < a->count; node++)
+    equal = a->placements[node].overlaps == b->placements[node].overlaps;
+  return equal;
+}
+
+// Changes one thing at a time, or nothing.
+static void kept_schedules(void) {
+  static pl_schedule_memo kept, fresh;
+  for (int round = 0; round < 3000; round++) {
+    size_t count = below(2) ? 8 : 64, node = below(count);
+    pl_schedule_terms terms = {true, true, 0};
+    interleave(8, count);
+    pl_schedule_group(&kept, footprints, count, terms);
+    unsigned change = (unsigned)below(11);
+    uses[node][0].written ^= change == 0;
+    uses[node][1].start -= change == 1 ? 256 : 0;
+    uses[node][1].end += change == 2 ? 256 : 0;
+    footprints[node].use_count -= change == 3;
+    footprints[node].is_barrier ^= change == 4;
+    footprints[node].can_overlap ^= change == 5;
+    count -= change == 6;
+    terms = (pl_schedule_terms){change != 7, change != 8, change == 9 ? 50000 : 0};
+    fresh.schedule.count = 0;
+    CHECK(are_equal(pl_schedule_group(&kept, footprints, count, terms),
+                    pl_schedule_group(&fresh, footprints, count, terms)));
+  }
+}
+
 int main(void) {
   random_groups();
   independent_sequences();
   covering();
+  kept_schedules();
   return 0;
 }

@@ -178,7 +178,7 @@ static uint64_t append(pl_batch *batch, size_t place, const pl_work *work, bool 
 
   uint64_t kernel_ns = batch->capture ? 0 : pl_pace_ns(&batch->pace);
   batch->footprints[place] =
-      pl_footprint_of(work, batch->ranges + batch->range_count, PL_BATCH_RANGES - batch->range_count,
+      pl_footprint_of(work, batch->ranges + batch->range_count, PL_GROUP_RANGES - batch->range_count,
                       kernel_ns && kernel_ns < BRIEF_KERNEL_NS);
   batch->range_count += batch->footprints[place].use_count;
   if (work->kernel && pl_load(work->kernel->study)) {
@@ -222,31 +222,18 @@ pl_status pl_batch_add(pl_stream *stream, pl_work *work) {
   return status;
 }
 
-static void plan(const pl_batch *batch, size_t count, bool weighs_costs, pl_schedule *schedule) {
-  if (batch->has_studied && count > 1) {
-    pl_nodes needs[PL_LONGEST_GROUP];
-    pl_find_dependencies(batch->footprints, count, needs);
-    if (!pl_is_chain(needs, count)) {
-      pl_schedule_branches(schedule, batch->footprints, needs, count);
-      if (!weighs_costs || pl_schedule_gains(schedule, pl_pace_ns(&batch->pace))) return;
-    }
-  }
-  pl_schedule_line(schedule, batch->footprints, count);
-}
-
 // A capture is replayed at little cost to the host, and the simulator's checks are to see every branch.
 static pl_status queue_group(pl_stream *stream) {
   pl_batch *batch = stream->batch;
   bool is_cached = stream->device->backend->cached_graphs && !batch->capture;
-  pl_schedule schedule;
-  plan(batch, stream->deferred, is_cached, &schedule);
-  if (!is_cached) return pl_lanes_queue(&batch->lanes, stream, batch->group, &schedule, batch->ends_capture);
+  pl_schedule_terms terms = {batch->has_studied, is_cached, pl_pace_ns(&batch->pace)};
+  const pl_schedule *schedule = pl_schedule_group(&batch->memo, batch->footprints, stream->deferred, terms);
+  if (!is_cached) return pl_lanes_queue(&batch->lanes, stream, batch->group, schedule, batch->ends_capture);
   size_t depth = batch->has_studied && pl_pace_begin(&batch->pace, stream, stream->deferred)
-                     ? pl_schedule_depth(&schedule)
+                     ? pl_schedule_depth(schedule)
                      : 0;
   PL_TRY(pl_graph_cache_launch(&batch->graphs, stream, batch->group, batch->shapes, batch->footprints,
-                               &schedule));
-  batch->had_branches = schedule.lane_count > 1;
+                               schedule, &batch->had_branches));
   if (depth) pl_pace_end(&batch->pace, stream, stream->deferred, depth);
   return PL_OK;
 }

@@ -9,14 +9,10 @@
 #pragma once
 
 #include "runtime/schedule/cached_graph.h"
+#include "runtime/schedule/memo.h"
 #include "runtime/schedule/pace.h"
 
-enum {
-  PL_BATCH_PARAM_BYTES = 64 << 10,
-  PL_BATCH_ACCESSES = 4096,
-  PL_BATCH_RANGES = 2048,
-  PL_BATCH_PRODUCERS = 8
-};
+enum { PL_BATCH_PARAM_BYTES = 64 << 10, PL_BATCH_ACCESSES = 4096, PL_BATCH_PRODUCERS = 8 };
 
 typedef struct pl_batch {
   uint32_t param_bytes, access_count, range_count, producer_count;
@@ -33,9 +29,10 @@ typedef struct pl_batch {
   pl_graph_cache graphs;
   pl_lanes lanes;
   pl_pace pace;
+  pl_schedule_memo memo;
   pl_work group[PL_LONGEST_GROUP];
   pl_footprint footprints[PL_LONGEST_GROUP];
-  pl_range_use ranges[PL_BATCH_RANGES];
+  pl_range_use ranges[PL_GROUP_RANGES];
   uint64_t shapes[PL_LONGEST_GROUP];
   pl_access accesses[PL_BATCH_ACCESSES];
   _Alignas(16) unsigned char params[PL_BATCH_PARAM_BYTES];

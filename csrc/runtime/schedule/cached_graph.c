@@ -141,19 +141,22 @@ static bool try_mixed(pl_graph_cache *cache, pl_stream *stream, const pl_work *n
 
 pl_status pl_graph_cache_launch(pl_graph_cache *cache, pl_stream *stream, const pl_work *group,
                                 const uint64_t *shapes, const pl_footprint *footprints,
-                                pl_schedule *schedule) {
+                                const pl_schedule *schedule, bool *has_branches) {
   size_t count = schedule->count;
   cache->credit = cache->credit + count < MOST_CREDIT ? cache->credit + count : MOST_CREDIT;
+  *has_branches = schedule->lane_count > 1;
   if (try_whole(cache, stream, group, shapes, schedule)) return PL_OK;
-  if (schedule->lane_count > 1) {  // its dependencies may differ each time
-    pl_schedule_line(schedule, footprints, count);
-    if (try_whole(cache, stream, group, shapes, schedule)) return PL_OK;
+  pl_schedule line;
+  if (*has_branches) {  // its dependencies may differ each time
+    *has_branches = false;
+    pl_schedule_line(&line, footprints, count);
+    if (try_whole(cache, stream, group, shapes, &line)) return PL_OK;
   }
   pl_error first_error;
   first_error.status = PL_OK;
   for (size_t piece = PL_LONGEST_GROUP; count; group += piece, count -= piece) {
     while (piece > count) piece /= 2;
-    if (piece >= SHORTEST_MIXED && try_mixed(cache, stream, group, piece, schedule)) continue;
+    if (piece >= SHORTEST_MIXED && try_mixed(cache, stream, group, piece, &line)) continue;
     for (size_t i = 0; i < piece; i++) pl_node_queue(stream->device, stream->handle, &group[i], &first_error);
   }
   return first_error.status ? pl_fail_again(&first_error) : PL_OK;

@@ -26,8 +26,8 @@ void pl_graph_cache_clear(pl_graph_cache *cache, pl_device *device);
 // A hash of all but the parameters, never 0. Changing any of it makes a graph slower to update.
 uint64_t pl_node_shape(const pl_work *node);
 
-// Needs the stream's lock, and names the kernel that fails. A failure stops no later work. It may make the
-// schedule a simpler one.
+// Needs the stream's lock, and names the kernel that fails. A failure stops no later work. It may fall back
+// on a line, so `*has_branches` tells how the group runs.
 pl_status pl_graph_cache_launch(pl_graph_cache *cache, pl_stream *stream, const pl_work *group,
                                 const uint64_t *shapes, const pl_footprint *footprints,
-                                pl_schedule *schedule);
+                                const pl_schedule *schedule, bool *has_branches);
