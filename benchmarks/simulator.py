@@ -44,10 +44,20 @@ extern "C" __global__ void sum(float *total, const float *x) {
   if (threadIdx.x < 8) atomicAdd(total, sums[threadIdx.x]);
 }"""
 
-STENCIL = r"""
-extern "C" __global__ void blur(T *y, const T *x, int n) {
+PATTERNS = r"""
+extern "C" __global__ void stencil(T *y, const T *x, int n) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i > 0 && i < n - 1) y[i] += x[i - 1] + x[i] + x[i + 1];
+}
+
+extern "C" __global__ void gather(T *y, const T *x, int n) {
+  unsigned i = blockIdx.x * blockDim.x + threadIdx.x, hash = i * 2654435761u;
+  y[i] = x[(hash ^ hash >> 15) * 2246822519u / 256 % n];
+}
+
+extern "C" __global__ void transpose(T *y, const T *x, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  y[i % 2048 * (n / 2048) + i / 2048] = x[i];
 }"""
 
 
@@ -150,15 +160,15 @@ def peak_bytes() -> int:
     return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
 
-def memory_of_checks(dtype: str, spelling: str) -> float:
-    """Bytes for each 4 that a stencil touches."""
+def memory_of_checks(name: str, dtype: str, spelling: str) -> float:
+    """Bytes for each 4 of the kernel's two arrays."""
     n = (1 << 24) // np.dtype(dtype).itemsize
     with pl.Device("sim") as device:
-        blur = pl.compile(STENCIL, defines={"T": spelling}).kernel("blur")
+        kernel = pl.compile(PATTERNS, defines={"T": spelling}).kernel(name)
         x, y = pl.zeros(n, dtype), pl.zeros(n, dtype)
         device.synchronize()
         before = peak_bytes()
-        blur(y, x, n, grid=n // 256, block=256)
+        kernel(y, x, n, grid=n // 256, block=256)
         device.synchronize()
     return (peak_bytes() - before) / (x.nbytes + y.nbytes) * 4
 
@@ -217,8 +227,11 @@ def peers() -> None:
 
 def memory() -> None:
     kinds = {"float32": "float", "int16": "short", "uint8": "unsigned char"}
-    rows = [[dtype, f"{apart(memory_of_checks, dtype, spelling):.1f}"] for dtype, spelling in kinds.items()]
-    harness.table("Memory of all checks, in a stencil", ["Elements", "Bytes for each 4 touched"], rows)
+    rows = [
+        [name, *(f"{apart(memory_of_checks, name, *kind):.1f}" for kind in kinds.items())]
+        for name in ("stencil", "transpose", "gather")
+    ]
+    harness.table("Memory of all checks, in bytes for each 4 of the arrays", ["Kernel", *kinds], rows)
     harness.note(
         f"A million blocks raise the peak memory by {apart(memory_of_grid) // 1024} KiB over 10,000."
     )
