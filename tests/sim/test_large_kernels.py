@@ -6,6 +6,7 @@ from sim.small import launch, place
 
 import pylaunch as pl
 from support import run_script
+from support.ordering import gated
 
 BLOCKS, THREADS = 1 << 12, 128
 LAYOUTS = pytest.mark.parametrize(("each", "scatter"), [(1, 1), (3, 1), (4, 1), (1, 5), (1, 9973)])
@@ -52,6 +53,48 @@ def test_a_race_between_streams_is_found_at_the_end_of_interleaved_stores(sim):
     launch("put_pairs", BLOCKS, THREADS)(y, stream=one)
     other.fill(y[-1:], 0)
     with pytest.raises(pl.CudaError, match=r"the write by put_pairs: .*small\.cu:\d+, or another line"):
+        sim.synchronize()
+
+
+def fill_channel(y, stream):
+    stream.fill(y[::3], 1)
+
+
+def put_channel(y, stream):
+    launch("put_every", BLOCKS, THREADS)(y, 3, stream=stream)
+
+
+@pytest.mark.parametrize("write", [fill_channel, put_channel])
+@pytest.mark.parametrize("at", [3, 3 << 17, -63, -3])
+def test_a_race_between_streams_is_found_anywhere_in_a_strided_write(sim, write, at):
+    y, one, other = pl.empty(3 * BLOCKS * THREADS, "uint8"), pl.Stream(), pl.Stream()
+    sim.synchronize()
+    write(y, one)
+    other.fill(y[at - 2 :], 0)
+    with pytest.raises(pl.CudaError, match=f"write at offset {at % y.size} of"):
+        sim.synchronize()
+
+
+def test_streams_may_each_write_a_channel_of_their_own(sim):
+    y = pl.zeros(3 * BLOCKS * THREADS, "uint8")
+    sim.synchronize()
+    for channel, write in enumerate([put_channel, fill_channel, put_channel]):
+        write(y[channel:], pl.Stream())
+    sim.synchronize()
+    assert y.numpy().all()
+
+
+@pytest.mark.once
+def test_a_race_between_streams_outlasts_many_scattered_kernels(sim):
+    y, z = pl.empty(1 << 16, "uint8"), pl.empty(1 << 16, "uint8")
+    seen, one, other = pl.empty(1, "int32"), pl.Stream(), pl.Stream()
+    sim.synchronize()
+    with gated(other):
+        for target in [y] + [z] * 40:
+            launch("sweep", y.size // THREADS, THREADS)(target, seen, 1, 9973, -1, stream=one)
+        other.fill(y[-1:], 0)
+        one.synchronize()
+    with pytest.raises(pl.CudaError, match=rf"the write by sweep: .*{place('sweep')}"):
         sim.synchronize()
 
 

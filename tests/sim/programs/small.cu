@@ -60,6 +60,8 @@ extern "C" __global__ void put_pairs(int *y) {
   y[2 * I + 1] = 2;
 }
 
+extern "C" __global__ void put_every(unsigned char *y, int step) { y[I * step] = 1; }
+
 extern "C" __global__ void agree(int *y, int *flags) {
   y[I] = I;
   flags[blockIdx.x / 4] = blockIdx.x / 4 + 1;

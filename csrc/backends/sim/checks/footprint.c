@@ -4,55 +4,32 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_EXACT_RUNS = 1 << 15, MOST_UNMIXED_RUNS = 3 << 14, MOST_RUNS = 1 << 16 };
-
-static bool append(sim_runs *runs, sim_run run) {
-  if (runs->count == runs->capacity) {
-    uint32_t capacity = runs->capacity ? 2 * runs->capacity : 4;
-    sim_run *items = capacity <= MOST_RUNS ? realloc(runs->items, capacity * sizeof *items) : NULL;
-    if (!items) return false;
-    runs->items = items, runs->capacity = capacity;
-  }
-  runs->items[runs->count++] = run;
-  return true;
-}
-
 typedef struct {
   const sim_launch *launch;
   sim_footprint *footprint;
+  sim_span region;  // of the latest run
 } survey;
 
-static bool extends_last(sim_runs *runs, const sim_run *next, uint64_t site_bits) {
-  sim_run *last = &runs->items[runs->count - 1];
-  if (last->start + last->size != next->start) return false;
-  bool mixes = (last->stamp ^ next->stamp) & site_bits;
-  if (mixes && (runs->count < MOST_UNMIXED_RUNS || (last->stamp | next->stamp) & SIM_STAMP_ATOMIC))
-    return false;
-  uint64_t cells = last->size >> last->cell_bits, step = cells == 1 ? next->stamp - last->stamp : last->step;
-  bool is_exact = last->cell_bits == next->cell_bits && next->stamp == last->stamp + cells * step &&
-                  (next->step == step || next->size >> next->cell_bits == 1);
-  if (!is_exact && runs->count < MOST_EXACT_RUNS) return false;
-  last->step = step, last->size += next->size, last->is_blurred |= !is_exact || mixes,
-  last->is_mixed |= mixes;
-  return true;
+static uint64_t site_bits_of(const sim_footprint *footprint) {
+  return (UINT64_C(1) << footprint->stamps.thread_shift) - 1;
 }
 
-static void add_run(const survey *s, sim_runs *runs, sim_run run) {
+static void add_run(survey *s, sim_runs *runs, sim_run run) {
   const sim_launch *launch = s->launch;
-  uint64_t site_bits = (UINT64_C(1) << launch->stamps.thread_shift) - 1;
-  if (runs->count && extends_last(runs, &run, site_bits)) return;
-  if ((launch->workspace || launch->program->calls_system) && sim_region_at(run.start).is_scratch) return;
+  if ((launch->workspace || launch->program->calls_system) && !sim_span_holds(&s->region, run.start, 1))
+    s->region = sim_region_at(run.start);
+  if (s->region.is_scratch) return;
   uint32_t index = sim_stamp_site(&launch->stamps, run.stamp);
   const sim_site *site = &launch->program->sites[index];
   sim_footprint_site *copy = &s->footprint->sites[index];
   if (!copy->place) *copy = (sim_footprint_site){strdup(sim_place_of(launch, site->op).text), site->acquires};
-  if (copy->place) append(runs, run);
+  if (copy->place) sim_runs_add(runs, run, site_bits_of(s->footprint));
 }
 
 static void survey_page(void *context, uint64_t address, const sim_page *page) {
-  const survey *s = context;
+  survey *s = context;
   const uint8_t bits = (uint8_t)sim_cell_bits(page);
-  const uint64_t site_bits = (UINT64_C(1) << s->launch->stamps.thread_shift) - 1;
+  const uint64_t site_bits = site_bits_of(s->footprint);
   sim_series found[SIM_PAGE_BYTES];
   for (sim_plane plane = SIM_WRITES; plane <= SIM_READS; plane++) {
     for (const sim_series *each = found, *end = found + sim_list_series(page, plane, found); each < end;
@@ -80,8 +57,8 @@ sim_footprint *sim_footprint_of_launch(const sim_launch *launch) {
 
 static bool add_moved(void *context, uint64_t target, uint64_t source, uint64_t size) {
   sim_runs *runs = context;
-  return append(&runs[true], (sim_run){target, size}) &&
-         (!source || append(&runs[false], (sim_run){source, size}));
+  bool has_room = sim_runs_add(&runs[true], (sim_run){target, size}, 0);
+  return (source && sim_runs_add(&runs[false], (sim_run){source, size}, 0)) || has_room;
 }
 
 static int compare_starts(const void *left, const void *right) {
@@ -100,9 +77,19 @@ sim_footprint *sim_footprint_of_move(const pl_move *move) {
   return self;
 }
 
+void sim_footprint_blur(sim_footprint *footprint) {
+  sim_runs_blur(&footprint->runs[false], site_bits_of(footprint));
+  sim_runs_blur(&footprint->runs[true], site_bits_of(footprint));
+  footprint->is_blurred = true;
+}
+
+size_t sim_footprint_bytes(const sim_footprint *footprint) {
+  return sim_runs_bytes(&footprint->runs[false]) + sim_runs_bytes(&footprint->runs[true]);
+}
+
 void sim_footprint_free(sim_footprint *footprint) {
   for (uint32_t i = 0; i < footprint->site_count; i++) free(footprint->sites[i].place);
-  free(footprint->runs[false].items);
-  free(footprint->runs[true].items);
+  sim_runs_free(&footprint->runs[false]);
+  sim_runs_free(&footprint->runs[true]);
   free(footprint);
 }

@@ -7,13 +7,13 @@
 #include "backends/sim/checks/conflicts.h"
 #include "backends/sim/checks/footprint.h"
 
-enum { MOST_FOOTPRINTS = 256, MOST_RUNS = 1 << 18 };
+enum { MOST_FOOTPRINTS = 256, MOST_BYTES = 32 << 20 };
 
 // Of tasks that have ended, oldest first.
 static struct {
   pl_mutex lock;
   pl_list footprints;
-  size_t count, runs;
+  size_t count, bytes;
 } history = {{PL_RANK_BACKEND}, {&history.footprints, &history.footprints}};
 
 typedef struct {
@@ -37,10 +37,9 @@ static bool compare_runs(side a, side b, overlap *race) {
   const sim_runs *left = &a.footprint->runs[a.writes], *right = &b.footprint->runs[b.writes];
   for (uint32_t i = 0, k = 0; i < left->count && k < right->count;) {
     a.run = &left->items[i], b.run = &right->items[k];
-    uint64_t start = a.run->start > b.run->start ? a.run->start : b.run->start;
-    uint64_t a_end = a.run->start + a.run->size, b_end = b.run->start + b.run->size;
-    a_end < b_end ? i++ : k++;
-    if (start >= a_end || start >= b_end) continue;
+    a.run->start + a.run->size < b.run->start + b.run->size ? i++ : k++;
+    uint64_t start = sim_common_byte(a.run, b.run);
+    if (!start) continue;
     if ((site_of(a)->acquires && b.writes) || (site_of(b)->acquires && a.writes)) return true;
     if (!(a.run->stamp & b.run->stamp & SIM_STAMP_ATOMIC) && !race->address) *race = (overlap){{a, b}, start};
   }
@@ -95,7 +94,7 @@ static void report(overlap race, const sim_settings *settings, uint64_t serial) 
 
 static void forget(sim_footprint *footprint) {
   history.count--;
-  history.runs -= footprint->runs[false].count + footprint->runs[true].count;
+  history.bytes -= sim_footprint_bytes(footprint);
   pl_list_remove(&footprint->link);
   sim_footprint_free(footprint);
 }
@@ -133,8 +132,28 @@ static void forget_old(void) {
     if (!oldest->observed_at && pl_cpu_was_observed(&oldest->position))
       oldest->observed_at = pl_cpu_latest_serial();
     bool is_past = oldest->observed_at && oldest->observed_at <= ended;
-    if (!is_past && history.count < MOST_FOOTPRINTS && history.runs <= MOST_RUNS) break;
+    if (!is_past && history.count < MOST_FOOTPRINTS) break;
     forget(oldest);
+  }
+}
+
+// The largest is blurred, and only forgotten once all are.
+static void save_memory(void) {
+  while (history.bytes > MOST_BYTES) {
+    sim_footprint *largest = footprint_at(history.footprints.next);
+    PL_LIST_EACH(node, &history.footprints) {
+      sim_footprint *each = footprint_at(node);
+      if (each->is_blurred != largest->is_blurred ? largest->is_blurred
+                                                  : sim_footprint_bytes(each) > sim_footprint_bytes(largest))
+        largest = each;
+    }
+    if (largest->is_blurred) {
+      forget(largest);
+      continue;
+    }
+    history.bytes -= sim_footprint_bytes(largest);
+    sim_footprint_blur(largest);
+    history.bytes += sim_footprint_bytes(largest);
   }
 }
 
@@ -145,9 +164,10 @@ static void check(sim_footprint *own, const sim_settings *settings) {
   pl_cpu_lock(&history.lock);
   compare_with_history(own, here, settings);
   forget_old();
+  save_memory();
   pl_list_append(&history.footprints, &own->link);
   history.count++;
-  history.runs += own->runs[false].count + own->runs[true].count;
+  history.bytes += sim_footprint_bytes(own);
   pl_unlock(&history.lock);
 }
 
@@ -165,5 +185,5 @@ void sim_check_move_against_streams(const pl_move *move) {
 void sim_streams_reset_after_fork(void) {
   pl_mutex_init(&history.lock, PL_RANK_BACKEND);
   pl_list_init(&history.footprints);
-  history.count = history.runs = 0;
+  history.count = history.bytes = 0;
 }
