@@ -30,6 +30,15 @@ def test_each_place_is_reported_once_in_each_error(sim):
         assert re.search(place("second race"), second)
 
 
+def test_a_long_path_is_seen_to_have_lost_its_start(sim, tmp_path):
+    path = tmp_path / ("d" * 200) / "racy.cu"
+    path.parent.mkdir()
+    path.write_text('extern "C" __global__ void racy(int *y) { *y = threadIdx.x; }')
+    pl.compile(path).kernel("racy")(pl.zeros(1, "int32"), grid=1, block=2)
+    with pytest.raises(pl.CudaError, match=r"^racy: \.\.\.d+/racy\.cu:1: "):
+        sim.synchronize()
+
+
 @pytest.mark.parametrize(
     ("check", "where", "left"),
     [
