@@ -78,6 +78,7 @@ KERNELS = {
     "reads_another_blocks_result": ("different blocks", x[::-1], TWO_BLOCKS | {"cooperative": True}),
     "uses_an_atomic_of_too_narrow_a_scope": ("the scope of one", total, TWO_BLOCKS),
     "sums_in_the_last_block_without_a_fence": ("different blocks", x, {"grid": 4, "block": N // 4}),
+    "waits_for_a_flag_without_an_acquire": ("different blocks", x[i % 128], TWO_BLOCKS),
     "syncs_the_wrong_named_barrier": ("data race in shared memory", x[i ^ 32]),
     "has_a_barrier_under_a_branch": ("divergent barrier", total),
     "has_a_barrier_in_each_branch": ("divergent barrier", x),

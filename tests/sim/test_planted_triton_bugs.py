@@ -30,6 +30,7 @@ KERNELS = {
     "hands_out_a_counter_that_it_updates": ("data race .* is stored to offset .* of argument 0", 1, 1),
     "appends_at_a_position_that_it_updates": ("data race .* is used as an address", (i > 0) & (i <= 128), 1),
     "signals_without_a_release": ("different blocks", halves + 2 * (i == 255), 2),
+    "counts_without_an_acquire": ("different blocks", halves + 2 * (i == 255), 2),
     "adds_to_an_unwritten_buffer": ("uninitialised", x + 1, 1),
     "hides_a_nan_in_a_maximum": ("uninitialised", N * (i == 0), 1),
     "multiplies_padding_by_zero": ("uninitialised", 1, 1),

@@ -62,6 +62,7 @@ typedef struct {
   bool is_load;         // an `ld`
   bool signals, is_volatile, releases;
   bool acquires, is_tested;  // what it reads is used at all, and in a comparison
+  bool needs_fence;          // to acquire, since its order is spelled out and is less
 } sim_site;
 
 typedef struct sim_program {

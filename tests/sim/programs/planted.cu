@@ -3,6 +3,7 @@
 // written.
 #include <cooperative_groups.h>
 #include <cuda_pipeline.h>
+#include <cuda/atomic>
 #include <cuda/ptx>
 
 namespace cg = cooperative_groups;
@@ -210,6 +211,20 @@ KERNEL(sums_in_the_last_block_without_a_fence) {
   if (T == 0) is_last = atomicInc(&finished, gridDim.x - 1) == gridDim.x - 1;
   __syncthreads();
   for (int i = T; is_last && i < n; i += blockDim.x) y[i] = raw[i];  //!
+}
+
+KERNEL(waits_for_a_flag_without_an_acquire) {
+  cuda::atomic_ref<unsigned, cuda::thread_scope_device> flag(finished);
+  if (blockIdx.x == 0) raw[T] = x[T];  //!
+  __syncthreads();
+  if (blockIdx.x == 0 && T == 0) flag.store(1, cuda::memory_order_release);
+  if (blockIdx.x == 1 && T == 0) {
+    while (!flag.exchange(0, cuda::memory_order_relaxed)) {
+    }
+    if (!PLANTED) cuda::atomic_thread_fence(cuda::memory_order_acquire, cuda::thread_scope_device);
+  }
+  __syncthreads();
+  y[I] = blockIdx.x ? raw[T] : x[T];  //!
 }
 
 KERNEL(syncs_the_wrong_named_barrier) {

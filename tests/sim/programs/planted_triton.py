@@ -109,6 +109,15 @@ def signals_without_a_release(y, x, raw, n, PLANTED: tl.constexpr):
 
 
 @triton.jit
+def counts_without_an_acquire(y, x, raw, n, PLANTED: tl.constexpr):
+    at = tl.arange(0, 128)
+    tl.store(raw + tl.program_id(0) * 128 + at, tl.load(x + tl.program_id(0) * 128 + at))  # !
+    tl.debug_barrier()
+    if tl.atomic_add(y + 255, 1.0, sem="release" if PLANTED else "acq_rel") == 1.0:
+        tl.store(y + at, tl.load(raw + at) + tl.load(raw + 128 + at))  # !
+
+
+@triton.jit
 def adds_to_an_unwritten_buffer(y, x, raw, n, PLANTED: tl.constexpr):
     at = tl.arange(0, 256)
     tl.store(y + at, tl.load((raw if PLANTED else x) + at) + 1)  # !

@@ -63,6 +63,7 @@ void sim_order_reset(sim_cluster *cluster) {
     for (int i = 0; i < SIM_BARRIERS; i++) pl_cpu_clock_clear(&block->barriers[i].known);
     pl_cpu_clock_clear(&block->order.fenced);
     pl_cpu_clock_clear(&block->order.fenced_for_grid);
+    pl_cpu_clock_clear(&block->order.awaiting_fence);
     free(block->order.channels);
     block->order =
         (sim_block_order){(cluster->number * cluster->launch->cluster_blocks + block->rank) * SIM_BLOCK_KEYS};
@@ -203,6 +204,7 @@ void sim_order_exit(sim_warp *warp) {
 void sim_order_fence(sim_warp *warp, sim_mask lanes, bool is_for_grid) {
   if (!sim_keeps_order(warp) || !warp->cluster->launch->program->acquires) return;
   sim_block_order *block = &warp->block->order;
+  learn(warp, lanes, block->awaiting_fence);
   pl_cpu_clock **past = scratch(warp);
   add_past(warp, lanes, past);
   pl_cpu_clock_join(&block->fenced, *past);
@@ -221,7 +223,11 @@ void sim_order_acquire(sim_warp *warp, char *const *places, sim_mask lanes, bool
     pl_cpu_clock_join(received, near);
     pl_cpu_clock_join(received, far);
   }
-  learn(warp, lanes, *received);
+  if (is_global && sim_site_of(warp)->needs_fence) {
+    pl_cpu_clock_join(&warp->block->order.awaiting_fence, *received);
+  } else {
+    learn(warp, lanes, *received);
+  }
 }
 
 static void publish(sim_warp *warp, sim_signals *signals, char *const *places, sim_mask lanes,

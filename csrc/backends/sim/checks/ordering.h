@@ -5,7 +5,8 @@
 // numbers, the times at which its warp and its block last synchronised; the rest is in clocks.
 //
 // Where PTX leaves room, this errs towards order: every collective instruction orders its lanes, every atomic
-// or volatile read acquires, and one thread's fence serves its whole block.
+// or volatile read acquires unless it is of global memory and says that it does not, and one thread's fence
+// serves its whole block.
 #pragma once
 
 #include "backends/sim/machine.h"

@@ -42,6 +42,7 @@ typedef struct {
   uint64_t first_key;
   uint32_t synced_at;                      // as a warp's
   pl_cpu_clock *fenced, *fenced_for_grid;  // by any fence, and by those that other clusters heed
+  pl_cpu_clock *awaiting_fence;            // what relaxed reads have found released
   uint32_t channel_count;
   struct {
     uint32_t barrier;
