@@ -41,8 +41,7 @@ static PL_INLINE sim_chunk *enter_page(sim_visit *v, const char *place, unsigned
   sim_page *page = page_in(chunk, place);
   if (page != v->page && v->is_shared_with_threads) {
     leave_page(v, sim_lanes_before(v, lane));
-    for (unsigned tries = 1; atomic_exchange_explicit(&page->is_locked, true, memory_order_acquire);
-         tries++) {
+    for (unsigned tries = 1; !sim_try_lock_page(page); tries++) {
       if (tries % 256 == 0) sched_yield();
     }
   }
@@ -291,7 +290,31 @@ DEFINE_SKIM(skim_writes, true, false)
 DEFINE_SKIM(skim_own_reads, false, true)
 DEFINE_SKIM(skim_own_writes, true, true)
 
+// Another guess. A regular stride mostly comes back to stamps that are in the cache.
+static PL_INLINE bool is_scattered(char *const *places, sim_mask lanes) {
+  if (lanes != SIM_ALL_LANES) return false;
+  uintptr_t first = (uintptr_t)places[0], second = (uintptr_t)places[1];
+  return (first ^ second) >= SIM_PAGE_BYTES && second - first != (uintptr_t)places[2] - second;
+}
+
+// So that lanes do not wait for memory one after another. A chunk that is not the lane's only spoils the
+// hint.
+static PL_NOINLINE void prefetch_stamps(const sim_visit *v) {
+  SIM_EACH_LANE(lane) {
+    uintptr_t place = (uintptr_t)v->places[lane];
+    sim_chunk *chunk = v->cursor->recent[(place >> SIM_CHUNK_BITS) % SIM_RECENT_CHUNKS];
+    sim_page *page = chunk ? page_in(chunk, v->places[lane]) : NULL;
+    if (!page || (v->is_shared_with_threads && !sim_try_lock_page(page))) continue;
+    for (int plane = 0; plane < SIM_PLANES; plane++) {
+      if (page->planes[plane])
+        __builtin_prefetch(page->planes[plane] + (place % SIM_PAGE_BYTES >> sim_cell_bits(page)));
+    }
+    if (v->is_shared_with_threads) pl_store(page->is_locked, false);
+  }
+}
+
 static void walk(sim_visit *v, progress at) {
+  if (v->is_global && is_scattered(v->places, at.rest)) prefetch_stamps(v);
   bool is_alone = !v->is_global && v->warp->cluster->launch->cluster_blocks == 1;
   while (at.rest) {
     unsigned lane = __builtin_ctz(at.rest);

@@ -144,7 +144,7 @@ static void pack(sim_shadow_cursor *cursor, sim_page *page) {
 static void pack_in_ring(sim_shadow_cursor *cursor, size_t place) {
   sim_page *page = cursor->to_pack[place];
   cursor->to_pack[place] = NULL;
-  if (!page || atomic_exchange_explicit(&page->is_locked, true, memory_order_acquire)) return;
+  if (!page || !sim_try_lock_page(page)) return;
   pack(cursor, page);
   pl_store(page->is_locked, false);
 }

@@ -48,7 +48,7 @@ enum {
   SIM_CHUNK_BITS = 18,
   SIM_LARGEST_CELL_BITS = 4
 };
-enum { SIM_CHUNK_PAGES = 1 << (SIM_CHUNK_BITS - SIM_PAGE_BITS), SIM_RECENT_CHUNKS = 32 };
+enum { SIM_CHUNK_PAGES = 1 << (SIM_CHUNK_BITS - SIM_PAGE_BITS), SIM_RECENT_CHUNKS = 256 };
 enum { SIM_OPEN_PAGES = 128 };
 typedef enum {
   SIM_WRITES,
@@ -94,6 +94,10 @@ typedef struct {
 } sim_shadow_cursor;
 
 static inline unsigned sim_cell_bits(const sim_page *page) { return SIM_LARGEST_CELL_BITS - page->fineness; }
+
+static inline bool sim_try_lock_page(sim_page *page) {
+  return !atomic_exchange_explicit(&page->is_locked, true, memory_order_acquire);
+}
 
 // These four give NULL or false if there is no memory.
 PL_NOINLINE sim_chunk *sim_find_chunk(sim_shadow_cursor *cursor, uint64_t number);
