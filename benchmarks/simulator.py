@@ -55,6 +55,11 @@ extern "C" __global__ void gather(T *y, const T *x, int n) {
   y[i] = x[(hash ^ hash >> 15) * 2246822519u / 256 % n];
 }
 
+extern "C" __global__ void rows(T *y, const T *x) {
+  int first = (blockIdx.x * blockDim.x + threadIdx.x) * 2048;
+  for (int i = first; i < first + 2048; i++) y[i] = x[i] + 1;
+}
+
 extern "C" __global__ void transpose(T *y, const T *x, int n) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
   y[i % 2048 * (n / 2048) + i / 2048] = x[i];
@@ -105,11 +110,16 @@ def cuda_work() -> dict[str, Callable[[], object]]:
     n, rng = 1 << 20, np.random.default_rng(0)
     x, y = pl.to_device(rng.random(n, "float32")), pl.zeros(n)
     keys, out = pl.to_device(rng.integers(0, 1 << 32, 1 << 14, "uint32")), pl.empty(1 << 14, "uint32")
+    gather = pl.compile(PATTERNS, defines={"T": "float"}).kernel("gather")
+    rows = pl.compile(PATTERNS, defines={"T": "unsigned char"}).kernel("rows")
+    images = pl.zeros((2, 2048, 2048), "uint8")
     return {
         "axpy, a million floats": lambda: saxpy(0.5, x, y, n, grid=n // 256, block=256),
         "Tiled matmul, 128 cubed": lambda: tiled(x, x, y, 128, grid=(8, 8), block=(16, 16)),
         "Sum by shuffles and atomics": lambda: total(y, x, grid=n // 1024, block=256),
         "CUB block radix sort": lambda: sort(out, keys, grid=32, block=128),
+        "Random gather, a million floats": lambda: gather(y, x, n, grid=n // 256, block=256),
+        "A row of 2,048 bytes for each thread": lambda: rows(images[0], images[1], grid=16, block=128),
     }
 
 

@@ -50,10 +50,19 @@ def test_a_race_between_streams_names_an_early_thread(sim, each, scatter):
 def test_a_race_between_streams_is_found_at_the_end_of_interleaved_stores(sim):
     y, one, other = pl.empty(2 * BLOCKS * THREADS, "int32"), pl.Stream(), pl.Stream()
     sim.synchronize()
-    launch("put_pairs", BLOCKS, THREADS)(y, stream=one)
+    launch("put_pairs", BLOCKS, THREADS)(y, 2, stream=one)
     other.fill(y[-1:], 0)
     with pytest.raises(pl.CudaError, match=r"the write by put_pairs: .*small\.cu:\d+, or another line"):
         sim.synchronize()
+
+
+def test_another_stream_may_fill_the_gaps_between_interleaved_stores(sim):
+    y = pl.zeros((BLOCKS * THREADS, 4), "int32")
+    sim.synchronize()
+    launch("put_pairs", BLOCKS, THREADS)(y, 4, stream=pl.Stream())
+    pl.Stream().fill(y[:, 2:], 3)
+    sim.synchronize()
+    assert (y.numpy() == [1, 2, 3, 3]).all()
 
 
 def fill_channel(y, stream):

@@ -55,9 +55,9 @@ extern "C" __global__ void sweep(unsigned char *y, int *seen, int each, unsigned
   if (I == threads - 1 && at >= 0) *seen = y[at];   // look back
 }
 
-extern "C" __global__ void put_pairs(int *y) {
-  y[2 * I] = 1;
-  y[2 * I + 1] = 2;
+extern "C" __global__ void put_pairs(int *y, int step) {
+  y[step * I] = 1;
+  y[step * I + 1] = 2;
 }
 
 extern "C" __global__ void put_every(unsigned char *y, int step) { y[I * step] = 1; }

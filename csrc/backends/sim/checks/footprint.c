@@ -14,16 +14,36 @@ static uint64_t site_bits_of(const sim_footprint *footprint) {
   return (UINT64_C(1) << footprint->stamps.thread_shift) - 1;
 }
 
-static void add_run(survey *s, sim_runs *runs, sim_run run) {
+static void add_run(survey *s, sim_runs *runs, const sim_run *run) {
   const sim_launch *launch = s->launch;
-  if ((launch->workspace || launch->program->calls_system) && !sim_span_holds(&s->region, run.start, 1))
-    s->region = sim_region_at(run.start);
+  if ((launch->workspace || launch->program->calls_system) && !sim_span_holds(&s->region, run->start, 1))
+    s->region = sim_region_at(run->start);
   if (s->region.is_scratch) return;
-  uint32_t index = sim_stamp_site(&launch->stamps, run.stamp);
+  uint32_t index = sim_stamp_site(&launch->stamps, run->stamp);
   const sim_site *site = &launch->program->sites[index];
   sim_footprint_site *copy = &s->footprint->sites[index];
   if (!copy->place) *copy = (sim_footprint_site){strdup(sim_place_of(launch, site->op).text), site->acquires};
   if (copy->place) sim_runs_add(runs, run, site_bits_of(s->footprint));
+}
+
+// One run for a packed page that is all plain accesses, which a list that mixes sites would join cell by
+// cell.
+static bool add_whole_page(survey *s, sim_runs *runs, uint64_t address, const sim_page *page,
+                           sim_plane plane) {
+  uint64_t first = 0, changes = 0, cells = 0;
+  for (const sim_series *each = page->packed; each && each < page->packed + page->series_count; each++) {
+    if (each->plane != plane) continue;
+    if (!first) first = each->stamp;
+    changes |= (each->stamp ^ first) | each->step, cells += each->count;
+  }
+  // A step in a stamp's lowest bits could carry into the atomic one.
+  if (cells << sim_cell_bits(page) < SIM_PAGE_BYTES || (first & SIM_STAMP_ATOMIC) ||
+      changes % (1 << SIM_STAMP_SITE_SHIFT))
+    return false;
+  add_run(s, runs,
+          &(sim_run){address, SIM_PAGE_BYTES, first, .is_blurred = true,
+                     .is_mixed = changes & site_bits_of(s->footprint)});
+  return true;
 }
 
 static void survey_page(void *context, uint64_t address, const sim_page *page) {
@@ -32,13 +52,15 @@ static void survey_page(void *context, uint64_t address, const sim_page *page) {
   const uint64_t site_bits = site_bits_of(s->footprint);
   sim_series found[SIM_PAGE_BYTES];
   for (sim_plane plane = SIM_WRITES; plane <= SIM_READS; plane++) {
+    sim_runs *runs = &s->footprint->runs[plane == SIM_WRITES];
+    if (runs->count >= SIM_MOST_UNMIXED_RUNS && add_whole_page(s, runs, address, page, plane)) continue;
     for (const sim_series *each = found, *end = found + sim_list_series(page, plane, found); each < end;
          each++) {
       uint64_t length = each->step & site_bits ? 1 : each->count;  // a run has one site
       for (uint64_t i = 0; i < each->count; i += length) {
-        add_run(s, &s->footprint->runs[plane == SIM_WRITES],
-                (sim_run){address + ((each->first + i) << bits), length << bits, each->stamp + i * each->step,
-                          each->step, bits});
+        add_run(s, runs,
+                &(sim_run){address + ((each->first + i) << bits), length << bits,
+                           each->stamp + i * each->step, each->step, bits});
       }
     }
   }
@@ -57,8 +79,8 @@ sim_footprint *sim_footprint_of_launch(const sim_launch *launch) {
 
 static bool add_moved(void *context, uint64_t target, uint64_t source, uint64_t size) {
   sim_runs *runs = context;
-  bool has_room = sim_runs_add(&runs[true], (sim_run){target, size}, 0);
-  return (source && sim_runs_add(&runs[false], (sim_run){source, size}, 0)) || has_room;
+  bool has_room = sim_runs_add(&runs[true], &(sim_run){target, size}, 0);
+  return (source && sim_runs_add(&runs[false], &(sim_run){source, size}, 0)) || has_room;
 }
 
 static int compare_starts(const void *left, const void *right) {

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-enum { MOST_EXACT_RUNS = 1 << 15, MOST_UNMIXED_RUNS = 3 << 14, MOST_RUNS = 1 << 17 };
 enum { WORD_BITS = 64, MASK_BYTES = SIM_PAGE_BYTES / 8 };
 
 static uint64_t end_of(const sim_run *run) { return run->start + run->size; }
@@ -39,12 +38,13 @@ static bool joins_last(sim_runs *runs, const sim_run *next, uint64_t site_bits, 
   if (!runs->count || next->mask) return false;
   sim_run *last = &runs->items[runs->count - 1];
   bool mixes = (last->stamp ^ next->stamp) & site_bits, is_dense = !last->mask && end_of(last) == next->start;
-  if (mixes && (length < MOST_UNMIXED_RUNS || (last->stamp | next->stamp) & SIM_STAMP_ATOMIC)) return false;
+  if (mixes && (length < SIM_MOST_UNMIXED_RUNS || (last->stamp | next->stamp) & SIM_STAMP_ATOMIC))
+    return false;
   uint64_t cells = last->size >> last->cell_bits, step = cells == 1 ? next->stamp - last->stamp : last->step;
   bool is_exact = is_dense && last->cell_bits == next->cell_bits &&
                   next->stamp == last->stamp + cells * step &&
                   (next->step == step || next->size >> next->cell_bits == 1);
-  if ((!is_exact && length < MOST_EXACT_RUNS) || (!is_dense && !bridge(runs, last, next))) return false;
+  if ((!is_exact && length < SIM_MOST_EXACT_RUNS) || (!is_dense && !bridge(runs, last, next))) return false;
   last->step = step, last->size = end_of(next) - last->start;
   last->is_mixed |= mixes || next->is_mixed;
   last->is_blurred |= !is_exact || mixes || next->is_blurred;
@@ -52,15 +52,15 @@ static bool joins_last(sim_runs *runs, const sim_run *next, uint64_t site_bits, 
 }
 
 static bool resize(sim_runs *runs, uint32_t capacity) {
-  sim_run *items = capacity <= MOST_RUNS ? realloc(runs->items, capacity * sizeof *items) : NULL;
+  sim_run *items = capacity <= SIM_MOST_RUNS ? realloc(runs->items, capacity * sizeof *items) : NULL;
   if (items) runs->items = items, runs->capacity = capacity;
   return items;
 }
 
-bool sim_runs_add(sim_runs *runs, sim_run run, uint64_t site_bits) {
-  if (joins_last(runs, &run, site_bits, runs->count)) return true;
+bool sim_runs_add(sim_runs *runs, const sim_run *run, uint64_t site_bits) {
+  if (joins_last(runs, run, site_bits, runs->count)) return true;
   if (runs->count == runs->capacity && !resize(runs, runs->capacity ? 2 * runs->capacity : 4)) return false;
-  runs->items[runs->count++] = run;
+  runs->items[runs->count++] = *run;
   return true;
 }
 
@@ -68,7 +68,8 @@ void sim_runs_blur(sim_runs *runs, uint64_t site_bits) {
   uint32_t count = runs->count;
   runs->count = 0;
   for (uint32_t i = 0; i < count; i++) {
-    if (!joins_last(runs, &runs->items[i], site_bits, MOST_RUNS)) runs->items[runs->count++] = runs->items[i];
+    if (!joins_last(runs, &runs->items[i], site_bits, SIM_MOST_RUNS))
+      runs->items[runs->count++] = runs->items[i];
   }
   if (runs->count) resize(runs, runs->count);
 }

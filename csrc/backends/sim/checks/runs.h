@@ -4,6 +4,8 @@
 
 #include "backends/sim/checks/shadow.h"
 
+enum { SIM_MOST_EXACT_RUNS = 1 << 15, SIM_MOST_UNMIXED_RUNS = 3 << 14, SIM_MOST_RUNS = 1 << 17 };
+
 typedef struct {
   uint64_t start, size;
   uint64_t stamp, step;  // of its first cell, and what each further cell adds; 0 for a copy or a fill
@@ -20,7 +22,7 @@ typedef struct {
 } sim_runs;
 
 // False if the list is full, or there is no memory. `site_bits` are those of a stamp below its thread.
-bool sim_runs_add(sim_runs *runs, sim_run run, uint64_t site_bits);
+bool sim_runs_add(sim_runs *runs, const sim_run *run, uint64_t site_bits);
 // Joins all that a full list would.
 void sim_runs_blur(sim_runs *runs, uint64_t site_bits);
 size_t sim_runs_bytes(const sim_runs *runs);
