@@ -63,6 +63,7 @@ typedef struct {
   bool signals, is_volatile, releases;
   bool acquires, is_tested;  // what it reads is used at all, and in a comparison
   bool needs_fence;          // to acquire, since its order is spelled out and is less
+  bool only_orders;          // an acquire whose result is dropped, which serves as that fence
 } sim_site;
 
 typedef struct sim_program {

@@ -36,6 +36,15 @@ KERNEL(reads_an_atomic_sum_in_the_last_block) {
   if (T == 0 && atomicInc(&finished, gridDim.x - 1) == gridDim.x - 1) y[0] = y[1], y[1] = 0;
 }
 
+KERNEL(acquires_by_a_load_whose_result_it_drops) {
+  cuda::atomic_ref<unsigned, cuda::thread_scope_device> count(finished);
+  raw[I] = x[I];
+  if (count.fetch_add(1, cuda::memory_order_release) != n - 1) return;
+  count.load(cuda::memory_order_acquire);
+  for (int i = 0; i < n; i++) y[0] += raw[i];
+  count.store(0, cuda::memory_order_relaxed);
+}
+
 KERNEL(reads_a_counter_that_it_saw_complete) {
   if (T != 0) return;
   atomicAdd(y, 1);

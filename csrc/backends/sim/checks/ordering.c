@@ -201,10 +201,14 @@ void sim_order_exit(sim_warp *warp) {
   if (warp->cluster->launch->has_clusters) sim_order_arrive(warp, &warp->cluster->arriving, false);
 }
 
+void sim_order_finish_acquire(sim_warp *warp, sim_mask lanes) {
+  learn(warp, lanes, warp->block->order.awaiting_fence);
+}
+
 void sim_order_fence(sim_warp *warp, sim_mask lanes, bool is_for_grid) {
   if (!sim_keeps_order(warp) || !warp->cluster->launch->program->acquires) return;
   sim_block_order *block = &warp->block->order;
-  learn(warp, lanes, block->awaiting_fence);
+  sim_order_finish_acquire(warp, lanes);
   pl_cpu_clock **past = scratch(warp);
   add_past(warp, lanes, past);
   pl_cpu_clock_join(&block->fenced, *past);

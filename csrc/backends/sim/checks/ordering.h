@@ -36,6 +36,8 @@ void sim_order_fence(sim_warp *warp, sim_mask lanes, bool is_for_grid);
 // An atomic or volatile access, before it is checked and after.
 void sim_order_acquire(sim_warp *warp, char *const *places, sim_mask lanes, bool is_global);
 void sim_order_release(sim_warp *warp, char *const *places, sim_mask lanes, bool is_global);
+// The lanes learn what their block's relaxed reads have observed.
+void sim_order_finish_acquire(sim_warp *warp, sim_mask lanes);
 // Whoever gets memory from malloc comes after those who have freed any. Call it with the turn.
 void sim_order_reuse(sim_warp *warp, unsigned lane, bool frees);
 

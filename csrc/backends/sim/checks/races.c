@@ -377,6 +377,7 @@ static void check_within_pages(sim_warp *warp, bool is_global, char *const *plac
   bool is_atomic = (access & SIM_ATOMIC) && (is_global || writes || !site->is_volatile || site->is_tested);
   bool signals = is_atomic && site->signals && cluster->launch->program->acquires;
   if (signals && site->acquires) sim_order_acquire(warp, places, lanes, is_global);
+  if (signals && site->only_orders) sim_order_finish_acquire(warp, lanes);
   sim_visit v;  // not cleared, which would take as long as the rest of a small access
   v.warp = warp, v.layout = &cluster->launch->stamps,
   v.cursor = is_global ? &cluster->global_cursor : &cluster->shared_cursor;

@@ -57,6 +57,7 @@ static void describe_order(sim_site *site, const uint8_t *uses) {
   uint8_t use = use_of(uses, instruction->operands);
   site->acquires = site->signals && use, site->is_tested = use & TESTED;
   site->needs_fence = sim_has_modifier(opcode, ".relaxed") || sim_has_modifier(opcode, ".release");
+  site->only_orders = !use && (sim_has_modifier(opcode, ".acquire") || sim_has_modifier(opcode, ".acq_rel"));
   site->scope = sim_has_modifier(opcode, ".cta")       ? SIM_SCOPE_BLOCK
                 : sim_has_modifier(opcode, ".cluster") ? SIM_SCOPE_CLUSTER
                                                        : SIM_SCOPE_GRID;
