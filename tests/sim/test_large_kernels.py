@@ -1,5 +1,6 @@
 """What the checks remember of kernels that touch much memory, and what that costs."""
 
+import numpy as np
 import pytest
 from sim import small
 from sim.small import launch, place
@@ -56,6 +57,17 @@ def test_a_race_between_streams_is_found_at_the_end_of_interleaved_stores(sim):
         sim.synchronize()
 
 
+@pytest.mark.parametrize("line", ["first of a pair", "second of a pair"])
+def test_a_line_is_suppressed_among_interleaved_stores(sim, line):
+    y, one, other = pl.empty(2 * BLOCKS * THREADS, "int32"), pl.Stream(), pl.Stream()
+    sim.synchronize()
+    with pl.sim.suppress("races", f"small.cu:{small.line(line)}"):
+        launch("put_pairs", BLOCKS, THREADS)(y, 2, stream=one)
+        other.fill(y[-2:], 2)
+    sim.synchronize()
+    assert y.numpy()[-4:-2].tolist() == [1, 2]
+
+
 def test_another_stream_may_fill_the_gaps_between_interleaved_stores(sim):
     y = pl.zeros((BLOCKS * THREADS, 4), "int32")
     sim.synchronize()
@@ -84,6 +96,19 @@ def test_a_race_between_streams_is_found_anywhere_in_a_strided_write(sim, write,
         sim.synchronize()
 
 
+@pytest.mark.parametrize("view", [np.transpose, np.flip, lambda x: np.broadcast_to(x[100], x.shape)])
+@pytest.mark.parametrize("column", [0, 511])
+def test_a_race_between_streams_is_found_in_whatever_order_a_copy_reads(sim, view, column):
+    x, y = np.zeros((512, 512), "int32"), pl.empty((512, 512), "int32")
+    one, other = pl.Stream(), pl.Stream()
+    sim.synchronize()
+    with gated(one):
+        one.copy(y, pl.asbuffer(view(x)))
+        other.fill(pl.asbuffer(x[100, column : column + 1]), 0)
+    with pytest.raises(pl.CudaError, match=r"(?s)between streams.*the read by a copy"):
+        sim.synchronize()
+
+
 def test_streams_may_each_write_a_channel_of_their_own(sim):
     y = pl.zeros(3 * BLOCKS * THREADS, "uint8")
     sim.synchronize()
@@ -105,6 +130,21 @@ def test_a_race_between_streams_outlasts_many_scattered_kernels(sim):
         one.synchronize()
     with pytest.raises(pl.CudaError, match=rf"the write by sweep: .*{place('sweep')}"):
         sim.synchronize()
+
+
+@pytest.mark.once
+def test_a_signal_between_streams_outlasts_what_it_excuses(sim):
+    y, data, flag = pl.empty(48 << 20, "uint8"), pl.empty(32, "int32"), pl.zeros(1, "int32")
+    received, one, other = pl.empty(1, "int32"), pl.Stream(), pl.Stream()
+    sim.synchronize()
+    with gated(other):
+        launch("put")(data, 7, stream=one)
+        launch("put_every_and_signal", 320, 256)(y, 512, flag, stream=one)
+        for _ in range(8):  # smaller, and together too much for the history
+            launch("put_every", 256, 256)(y, 512, stream=one)
+        launch("receive", 1, 1)(received, data, flag, stream=other)
+        one.synchronize()
+    assert received.item() == 7
 
 
 @pytest.mark.once

@@ -117,6 +117,19 @@ def test_streams_may_share_by_atomics(sim, two):
     assert (y.numpy()[0], x.numpy()[2]) == (5, 64)
 
 
+def test_a_signal_passes_on_what_its_stream_waited_for(sim, two):
+    a, b, x, y = two
+    earlier, own = pl.Stream(), pl.zeros(2, "int32")
+    sim.synchronize()
+    with gated(b):
+        launch("put")(x, 7, stream=earlier)
+        a.wait(earlier)
+        launch("publish")(own, own[1:], block=1, stream=a)
+        launch("receive")(y, x, own[1:], block=1, stream=b)
+        a.synchronize()
+    assert y.numpy()[0] == 7
+
+
 def test_memory_that_passes_between_streams_through_the_pool_does_not_race(sim, two):
     for step in range(300):
         with two[step % 2]:

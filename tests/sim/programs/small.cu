@@ -56,8 +56,14 @@ extern "C" __global__ void sweep(unsigned char *y, int *seen, int each, unsigned
 }
 
 extern "C" __global__ void put_pairs(int *y, int step) {
-  y[step * I] = 1;
-  y[step * I + 1] = 2;
+  y[step * I] = 1;      // first of a pair
+  y[step * I + 1] = 2;  // second of a pair
+}
+
+extern "C" __global__ void put_every_and_signal(unsigned char *y, int step, int *flag) {
+  y[I * step] = 1;
+  __threadfence();
+  if (I == 0) atomicExch(flag, 1);
 }
 
 extern "C" __global__ void put_every(unsigned char *y, int step) { y[I * step] = 1; }

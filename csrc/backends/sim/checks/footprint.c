@@ -77,10 +77,23 @@ sim_footprint *sim_footprint_of_launch(const sim_launch *launch) {
   return self;
 }
 
-static bool add_moved(void *context, uint64_t target, uint64_t source, uint64_t size) {
-  sim_runs *runs = context;
-  bool has_room = sim_runs_add(&runs[true], &(sim_run){target, size}, 0);
-  return (source && sim_runs_add(&runs[false], &(sim_run){source, size}, 0)) || has_room;
+static bool add_filled(void *runs, uint64_t target, uint64_t source, uint64_t size) {
+  return sim_runs_add(runs, &(sim_run){target, size}, 0);
+}
+
+// A fill of the bytes on one side of the move. It goes upwards unless rows overlap, so that its runs join.
+static pl_move rising_fill_of(const pl_move *move, bool writes) {
+  pl_move fill = {writes ? move->target : move->source, .unit = move->unit};
+  for (uint32_t i = 0; i < move->ndim; i++) {
+    int64_t size = move->dims[i].size,
+            stride = writes ? move->dims[i].target_stride : move->dims[i].source_stride;
+    if (stride < 0) fill.target += (uint64_t)((size - 1) * stride), stride = -stride;
+    if (!stride) size = 1, stride = INT64_MAX;
+    uint32_t at = fill.ndim++;
+    for (; at && fill.dims[at - 1].target_stride < stride; at--) fill.dims[at] = fill.dims[at - 1];
+    fill.dims[at].size = size, fill.dims[at].target_stride = stride;
+  }
+  return fill;
 }
 
 static int compare_starts(const void *left, const void *right) {
@@ -92,8 +105,10 @@ sim_footprint *sim_footprint_of_move(const pl_move *move) {
   sim_footprint *self = calloc(1, sizeof *self);
   if (!self) return NULL;
   (void)snprintf(self->name, sizeof self->name, move->source ? "a copy" : "a fill");
-  sim_each_run_of(move, add_moved, self->runs);
-  for (sim_runs *runs = self->runs; runs < self->runs + 2; runs++) {
+  for (int writes = !move->source; writes < 2; writes++) {
+    sim_runs *runs = &self->runs[writes];
+    pl_move fill = rising_fill_of(move, writes);
+    sim_each_run_of(&fill, add_filled, runs);
     if (runs->count > 1) qsort(runs->items, runs->count, sizeof *runs->items, compare_starts);
   }
   return self;

@@ -7,7 +7,7 @@
 #include "backends/sim/checks/conflicts.h"
 #include "backends/sim/checks/footprint.h"
 
-enum { MOST_FOOTPRINTS = 256, MOST_BYTES = 32 << 20 };
+enum { MOST_FOOTPRINTS = 256, MOST_BYTES = 32 << 20, FAIR_SHARE_BYTES = MOST_BYTES / MOST_FOOTPRINTS / 2 };
 
 // Of tasks that have ended, oldest first.
 static struct {
@@ -66,6 +66,19 @@ static const char *verb_of(side of) {
                         : sim_verb_of_stamp(of.run->stamp, &of.footprint->stamps, of.writes);
 }
 
+// A run that mixes lines may be of any in its kernel.
+static bool is_suppressed(side of, const sim_settings *settings) {
+  const sim_footprint *footprint = of.footprint;
+  const sim_footprint_site *first = of.run->is_mixed ? footprint->sites : site_of(of);
+  for (const sim_footprint_site *site = first; site < first + (of.run->is_mixed ? footprint->site_count : 1);
+       site++) {
+    if (site->place &&
+        sim_is_suppressed(settings, SIM_CHECK_RACES, sim_say("%s %.400s", footprint->name, site->place).text))
+      return true;
+  }
+  return false;
+}
+
 // It names the later of the two first, in the order of the program, so that it reads the same in every run.
 static void report(overlap race, const sim_settings *settings, uint64_t serial) {
   const pl_cpu_position *a = &race.sides[0].footprint->position, *b = &race.sides[1].footprint->position;
@@ -73,9 +86,7 @@ static void report(overlap race, const sim_settings *settings, uint64_t serial) 
   side later = race.sides[!is_later], earlier = race.sides[is_later];
   sim_words places[] = {sim_say("%s %.400s", later.footprint->name, site_of(later)->place),
                         sim_say("%s %.400s", earlier.footprint->name, site_of(earlier)->place)};
-  if (sim_is_suppressed(settings, SIM_CHECK_RACES, places[0].text) ||
-      sim_is_suppressed(settings, SIM_CHECK_RACES, places[1].text))
-    return;
+  if (is_suppressed(later, settings) || is_suppressed(earlier, settings)) return;
   sim_object *object = sim_object_at(race.address, serial);
   sim_words byte = object ? sim_say("offset %" PRIu64 " of %s", race.address - object->span.start,
                                     sim_name_of(NULL, &(sim_memory){object->span, object}).text)
@@ -101,21 +112,19 @@ static void forget(sim_footprint *footprint) {
 
 static sim_footprint *footprint_at(pl_list *link) { return PL_CONTAINER(link, sim_footprint, link); }
 
-// Goes from the latest to the oldest. A signal passes on all that came before it in its stream, also to tasks
-// that follow the receiver, so that is forgotten.
+// Goes from the latest to the oldest. A signal passes on all that came before it, also to tasks that follow
+// the receiver. That may be whatever has ended earlier, which is therefore forgotten.
 static void compare_with_history(sim_footprint *own, const pl_cpu_position *here,
                                  const sim_settings *settings) {
-  uint64_t signalling_stream = 0;
+  bool signals = false;
   for (pl_list *node = history.footprints.previous, *next; node != &history.footprints; node = next) {
     next = node->previous;
     sim_footprint *other = footprint_at(node);
     if (pl_cpu_precedes(&other->position, here)) continue;
     overlap race = {0};
-    bool signals = other->position.stream == signalling_stream;
     for (int kinds = 3; kinds && !signals; kinds--)
       signals = compare_runs((side){own, NULL, kinds & 1}, (side){other, NULL, kinds >> 1}, &race);
     if (signals) {
-      signalling_stream = other->position.stream;
       forget(other);
     } else if (race.address) {
       report(race, settings, here->serial);
@@ -137,18 +146,23 @@ static void forget_old(void) {
   }
 }
 
-// The largest is blurred, and only forgotten once all are.
+static sim_footprint *largest_to_blur(void) {
+  sim_footprint *largest = NULL;
+  size_t most = FAIR_SHARE_BYTES;
+  PL_LIST_EACH(node, &history.footprints) {
+    sim_footprint *each = footprint_at(node);
+    if (!each->is_blurred && sim_footprint_bytes(each) > most)
+      largest = each, most = sim_footprint_bytes(each);
+  }
+  return largest;
+}
+
+// Only the oldest may be forgotten: a later one may hold the signal that excuses it.
 static void save_memory(void) {
   while (history.bytes > MOST_BYTES) {
-    sim_footprint *largest = footprint_at(history.footprints.next);
-    PL_LIST_EACH(node, &history.footprints) {
-      sim_footprint *each = footprint_at(node);
-      if (each->is_blurred != largest->is_blurred ? largest->is_blurred
-                                                  : sim_footprint_bytes(each) > sim_footprint_bytes(largest))
-        largest = each;
-    }
-    if (largest->is_blurred) {
-      forget(largest);
+    sim_footprint *largest = largest_to_blur();
+    if (!largest) {
+      forget(footprint_at(history.footprints.next));
       continue;
     }
     history.bytes -= sim_footprint_bytes(largest);
