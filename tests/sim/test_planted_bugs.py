@@ -123,6 +123,7 @@ halves = np.where(i < 128, x + np.roll(x, 128), 0)
 RIGHT = {
     "sums_in_the_last_block": (total, {"grid": N, "block": 1}),
     "reads_an_atomic_sum_in_the_last_block": (total, {"grid": 4, "block": N // 4}),
+    "sums_in_the_last_thread": (total, TWO_BLOCKS),
     "acquires_by_a_load_whose_result_it_drops": (total, TWO_BLOCKS),
     "reads_a_counter_that_it_saw_complete": (3 * (i < 2), TWO_BLOCKS),
     "waits_for_a_later_block_and_clears_its_flag": (halves, TWO_BLOCKS),

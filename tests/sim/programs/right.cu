@@ -36,6 +36,14 @@ KERNEL(reads_an_atomic_sum_in_the_last_block) {
   if (T == 0 && atomicInc(&finished, gridDim.x - 1) == gridDim.x - 1) y[0] = y[1], y[1] = 0;
 }
 
+KERNEL(sums_in_the_last_thread) {
+  raw[I] = x[I];
+  __threadfence();
+  if (atomicInc(&finished, n - 1) != n - 1) return;
+  __threadfence();
+  for (int i = 0; i < n; i++) y[0] += raw[i];
+}
+
 KERNEL(acquires_by_a_load_whose_result_it_drops) {
   cuda::atomic_ref<unsigned, cuda::thread_scope_device> count(finished);
   raw[I] = x[I];

@@ -254,7 +254,7 @@ static void publish(sim_warp *warp, sim_signals *signals, char *const *places, s
   pl_cpu_clock_clear(&before);
 }
 
-void sim_order_release(sim_warp *warp, char *const *places, sim_mask lanes, bool is_global) {
+bool sim_order_release(sim_warp *warp, char *const *places, sim_mask lanes, bool is_global) {
   const sim_site *site = sim_site_of(warp);
   sim_block_order *block = &warp->block->order;
   pl_cpu_clock **past = scratch(warp);
@@ -263,10 +263,11 @@ void sim_order_release(sim_warp *warp, char *const *places, sim_mask lanes, bool
   if (releases) add_past(warp, lanes, past);
   if (is_global && site->scope == SIM_SCOPE_GRID) {
     publish(warp, &warp->cluster->launch->signals, places, lanes, *past ? *past : block->fenced_for_grid);
-    if (block->fenced == block->fenced_for_grid) return;
+    if (block->fenced == block->fenced_for_grid) return *past || block->fenced;
   }
   pl_cpu_clock_join(past, block->fenced);
   publish(warp, &warp->cluster->signals, places, lanes, *past);
+  return *past;
 }
 
 void sim_order_reuse(sim_warp *warp, unsigned lane, bool frees) {

@@ -33,9 +33,9 @@ void sim_order_pass(sim_warp *warp, pl_cpu_clock *barrier);
 void sim_order_block(sim_cluster *cluster, sim_block *block);
 void sim_order_exit(sim_warp *warp);
 void sim_order_fence(sim_warp *warp, sim_mask lanes, bool is_for_grid);
-// An atomic or volatile access, before it is checked and after.
+// An atomic or volatile access, before it is checked and after. False if there was nothing to release.
 void sim_order_acquire(sim_warp *warp, char *const *places, sim_mask lanes, bool is_global);
-void sim_order_release(sim_warp *warp, char *const *places, sim_mask lanes, bool is_global);
+bool sim_order_release(sim_warp *warp, char *const *places, sim_mask lanes, bool is_global);
 // The lanes learn what their block's relaxed reads have observed.
 void sim_order_finish_acquire(sim_warp *warp, sim_mask lanes);
 // Whoever gets memory from malloc comes after those who have freed any. Call it with the turn.

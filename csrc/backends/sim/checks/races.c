@@ -388,7 +388,10 @@ static void check_within_pages(sim_warp *warp, bool is_global, char *const *plac
   v.common = (pl_cpu_range){UINT64_MAX, UINT64_MAX};
   check(&v, access);
   warp->order.last_meeting = 0;
-  if (signals && writes) sim_order_release(warp, places, lanes, is_global);
+  if (!signals || !writes) return;
+  // The lanes of one atomic take turns, so each may have read what another released.
+  if (sim_order_release(warp, places, lanes, is_global) && site->acquires && (lanes & (lanes - 1)))
+    sim_order_acquire(warp, places, lanes, is_global);
 }
 
 // Only a lane that comes alone can cross a page.
