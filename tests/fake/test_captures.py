@@ -20,6 +20,17 @@ def test_a_capture_records_and_each_replay_launches(fake):
     assert [seen.params[8] for seen in fake.launches] == [1, 2, 1, 2]
 
 
+def test_only_instantiating_counts_as_instantiating():
+    launch, stream = kernels.load(), pl.Stream()
+    before = stream.device._instantiating_ns
+    with stream.capture() as graph:
+        launch(None, 1)
+        assert stream.device._instantiating_ns == before
+    after = stream.device._instantiating_ns
+    graph.launch()
+    assert before < after == stream.device._instantiating_ns
+
+
 def test_our_graph_keeps_its_buffers_and_modules(fake):
     stream = pl.Stream()
     with stream.capture() as graph:

@@ -137,12 +137,15 @@ def gated(stream):
         spin, gate = kernels_on(stream.device).spin, Gate()
         # A GPU may be shared, so its kernel ends within seconds. The host's clock counts nanoseconds.
         spin(gate.flags, 120 * 10**9 if stream.device.kind == "host" else 10**10, stream=stream)
+    instantiating_ns = stream.device._instantiating_ns
     try:
         yield gate
     finally:
         gate.open()
         if gate.flags[1] and support.under_compute_sanitizer:
             pytest.skip("the gate gave up, and compute-sanitizer has waits of its own")
+        if gate.flags[1] and stream.device._instantiating_ns - instantiating_ns > 10**9:
+            pytest.skip("the gate gave up, since the driver waited for it as it instantiated a graph")
     assert not gate.flags[1], "something waited for a stream that was held back"
 
 

@@ -107,7 +107,7 @@ static pl_status assemble(pl_device *device, pl_native_cached_graph *cached, con
   PL_TRY(PL_CU(device, GraphCreate, &cached->graph, 0));
   for (size_t i = 0; i < count; i++)
     PL_TRY(add_node(device, cached, &cached->nodes[i], &group[i], &placements[i]));
-  return PL_CU(device, GraphInstantiateWithFlags, &cached->executable, cached->graph, 0);
+  return pl_cuda_instantiate(device, cached->graph, 0, &cached->executable);
 }
 
 static pl_status create(pl_device *device, const pl_work *group, const pl_placement *placements, size_t count,

@@ -29,7 +29,10 @@ static inline uint32_t pl_cuda_grid(const pl_work *launch, int axis) {
              : launch->config.grid[axis];
 }
 
-// The next two need the device's scope.
+// The next three need the device's scope.
+
+// Now and then the driver waits here for running kernels to end.
+pl_status pl_cuda_instantiate(pl_device *device, CUgraph graph, unsigned flags, CUgraphExec *executable);
 
 // Sets `*function` at the first call, for good.
 pl_status pl_cuda_load_own_kernel(pl_device *device, const char *ptx, const char *name, CUfunction *function);

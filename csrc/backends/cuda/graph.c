@@ -41,6 +41,13 @@ static pl_status look_for_priorities(pl_device *device, CUgraph graph, bool *fou
   return status;
 }
 
+pl_status pl_cuda_instantiate(pl_device *device, CUgraph graph, unsigned flags, CUgraphExec *executable) {
+  uint64_t began = pl_now_ns();
+  pl_status status = PL_CU(device, GraphInstantiateWithFlags, executable, graph, flags);
+  atomic_fetch_add(&device->instantiating_ns, pl_now_ns() - began);
+  return status;
+}
+
 // A graph that was captured with no priority has that of the stream which it is launched on.
 static pl_status instantiate_capture(pl_device *device, CUstream stream, pl_native_graph **made) {
   CUgraph graph;
@@ -53,9 +60,9 @@ static pl_status instantiate_capture(pl_device *device, CUstream stream, pl_nati
   if ((*made)->flag) return PL_OK;
   bool has_priorities = false;
   PL_TRY(look_for_priorities(device, graph, &has_priorities));
-  return PL_CU(device, GraphInstantiateWithFlags, &(*made)->executable, graph,
-               CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH |
-                   (has_priorities ? CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY : 0));
+  unsigned flags = CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH |
+                   (has_priorities ? CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY : 0);
+  return pl_cuda_instantiate(device, graph, flags, &(*made)->executable);
 }
 
 static void discard_capture(CUstream stream) {

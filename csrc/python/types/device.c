@@ -74,6 +74,10 @@ static PyObject *get_limits(py_device *self, void *unused) {
                        limits->multiprocessors);
 }
 
+static PyObject *get_instantiating_ns(py_device *self, void *unused) {
+  return PyLong_FromUnsignedLongLong(pl_load(self->device->instantiating_ns));
+}
+
 static PyObject *get_quotas(py_device *self, void *unused) {
   return py_call_hook(PY_HOOK_Limits, "(O)", self);
 }
@@ -150,6 +154,7 @@ static PyGetSetDef properties[] = {
     {"default_stream", (getter)get_default_stream},
     {"pool", (getter)get_pool, (setter)set_pool},
     {"_limits", (getter)get_limits},
+    {"_instantiating_ns", (getter)get_instantiating_ns},
     {0},
 };
 

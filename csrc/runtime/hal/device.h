@@ -56,6 +56,7 @@ struct pl_device {
   _Atomic(struct pl_bounds_log *) bounds_log;
   _Atomic bool may_print;                   // code that does has been loaded
   _Atomic(_Atomic uint32_t *) print_count;  // see ops/printing.h
+  _Atomic uint64_t instantiating_ns;        // in all, which tells the driver's waits there from ours
 
   pl_mutex lock;  // guards the lists
   pl_list streams, pools, captures;
