@@ -66,15 +66,16 @@ static const char *verb_of(side of) {
                         : sim_verb_of_stamp(of.run->stamp, &of.footprint->stamps, of.writes);
 }
 
+static sim_words place_of(side of, const sim_footprint_site *site) {
+  return sim_say("%s %.400s", of.footprint->name, site->place);
+}
+
 // A run that mixes lines may be of any in its kernel.
 static bool is_suppressed(side of, const sim_settings *settings) {
-  const sim_footprint *footprint = of.footprint;
-  const sim_footprint_site *first = of.run->is_mixed ? footprint->sites : site_of(of);
-  for (const sim_footprint_site *site = first; site < first + (of.run->is_mixed ? footprint->site_count : 1);
-       site++) {
-    if (site->place &&
-        sim_is_suppressed(settings, SIM_CHECK_RACES, sim_say("%s %.400s", footprint->name, site->place).text))
-      return true;
+  if (!of.run->is_mixed) return sim_is_suppressed(settings, SIM_CHECK_RACES, place_of(of, site_of(of)).text);
+  for (uint32_t i = 0; i < of.footprint->site_count; i++) {
+    const sim_footprint_site *site = &of.footprint->sites[i];
+    if (site->place && sim_is_suppressed(settings, SIM_CHECK_RACES, place_of(of, site).text)) return true;
   }
   return false;
 }
@@ -84,9 +85,8 @@ static void report(overlap race, const sim_settings *settings, uint64_t serial) 
   const pl_cpu_position *a = &race.sides[0].footprint->position, *b = &race.sides[1].footprint->position;
   bool is_later = a->serial != b->serial ? a->serial > b->serial : a->step > b->step;
   side later = race.sides[!is_later], earlier = race.sides[is_later];
-  sim_words places[] = {sim_say("%s %.400s", later.footprint->name, site_of(later)->place),
-                        sim_say("%s %.400s", earlier.footprint->name, site_of(earlier)->place)};
   if (is_suppressed(later, settings) || is_suppressed(earlier, settings)) return;
+  sim_words places[] = {place_of(later, site_of(later)), place_of(earlier, site_of(earlier))};
   sim_object *object = sim_object_at(race.address, serial);
   sim_words byte = object ? sim_say("offset %" PRIu64 " of %s", race.address - object->span.start,
                                     sim_name_of(NULL, &(sim_memory){object->span, object}).text)
