@@ -104,7 +104,7 @@ def signals_without_a_release(y, x, raw, n, PLANTED: tl.constexpr):
     at = tl.arange(0, 128)
     tl.store(raw + tl.program_id(0) * 128 + at, tl.load(x + tl.program_id(0) * 128 + at))  # !
     tl.debug_barrier()
-    if tl.atomic_add(y + 255, 1.0, sem="relaxed" if PLANTED else "acq_rel") == 1.0:
+    if tl.atomic_add(y + 255, 1.0, sem="acquire" if PLANTED else "acq_rel") == 1.0:
         tl.store(y + at, tl.load(raw + at) + tl.load(raw + 128 + at))  # !
 
 

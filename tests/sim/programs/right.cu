@@ -28,7 +28,6 @@ KERNEL(sums_in_the_last_block) {
   if (T == 0) finished = 0;
 }
 
-__device__ int ready;
 KERNEL(reads_an_atomic_sum_in_the_last_block) {
   atomicAdd(y + 1, x[I]);
   __threadfence();
@@ -63,6 +62,7 @@ KERNEL(reads_a_counter_that_it_saw_complete) {
   y[1] = y[0];
 }
 
+__device__ int ready;
 KERNEL(waits_for_a_later_block_and_clears_its_flag) {
   cuda::atomic_ref<int, cuda::thread_scope_device> flag(ready);
   if (blockIdx.x == 1) {
